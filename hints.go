@@ -49,7 +49,12 @@ func tcpHint(err error) string {
 }
 
 func firstCallHint(err error) string {
+	onTheWay, _ := errors.AsType[*fs.PathError](err)
 	switch {
+	case errors.Is(err, syscall.EACCES) && onTheWay != nil:
+		return "a directory on the way is closed to this user, and MOUNT refuses the whole path: check that it exists"
+	case errors.Is(err, syscall.ELOOP):
+		return "check the symbolic links in the path on the server"
 	case errors.Is(err, fs.ErrPermission):
 		return hintDenied
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ENOTDIR):

@@ -3,12 +3,9 @@ package nfsrdma
 import (
 	"cmp"
 	"context"
-	"errors"
-	"io/fs"
 	"net/netip"
 	"path"
 	"strings"
-	"syscall"
 
 	"github.com/nfsrdma/nfsrdma/internal/nfs3"
 	"github.com/nfsrdma/nfsrdma/nfs"
@@ -16,7 +13,8 @@ import (
 )
 
 // Mount returns a client whose root is the directory that source names, as [ParseSource] reads it.
-// That may be an export or any directory below one. The context bounds only the mounting.
+// That may be an export or any directory below one. A symbolic link in the source's path means what it does on the
+// server, so it may lead into another export. The context bounds only the mounting.
 func Mount(ctx context.Context, source string, options Options) (*nfs.Client, error) {
 	m := mounter{env: standardEnvironment(), options: options, descend: true}
 	client, _, err := m.mount(ctx, source)
@@ -25,6 +23,9 @@ func Mount(ctx context.Context, source string, options Options) (*nfs.Client, er
 
 // MountExport is like [Mount], but the client's root is the export that holds the source's path. rest is the path
 // below that root, or "." if they are the same. It keeps a trailing slash, and need not exist or be a directory.
+//
+// Symbolic links on the way are followed as by Mount, but one at the end only if a slash comes after it. If the way
+// leads through a directory that the user may not search, the root is the first directory behind that one.
 func MountExport(ctx context.Context, source string, options Options) (client *nfs.Client, rest string, err error) {
 	m := mounter{env: standardEnvironment(), options: options}
 	return m.mount(ctx, source)
@@ -36,8 +37,9 @@ type mounter struct {
 	options Options
 	descend bool // Whether the client's root is the target rather than its export.
 
-	target string // The source's path, clean.
-	export string // The export that the last attempt found.
+	followLast bool   // Whether a symbolic link at the end of the source's path is followed.
+	target     string // The source's path, clean, and in the end with its links resolved.
+	export     string // The export that the last attempt found.
 }
 
 func (m *mounter) mount(ctx context.Context, text string) (client *nfs.Client, rest string, err error) {
@@ -52,39 +54,62 @@ func (m *mounter) mount(ctx context.Context, text string) (client *nfs.Client, r
 	if err := m.env.hardware.check(o); err != nil {
 		return nil, "", err
 	}
-	m.target = path.Clean(source.Path)
+	slash := strings.HasSuffix(source.Path, "/") || strings.HasSuffix(source.Path, "/.")
+	m.followLast = m.descend || slash
 	client, failed := eachAddress(ctx, m.env, cmp.Or(o.Host, source.Host), o.IPv6,
-		func(ip netip.Addr) (*nfs.Client, *Error) { return m.mountFrom(ctx, ip, m.target) })
+		func(ip netip.Addr) (*nfs.Client, *Error) { return m.mountFrom(ctx, ip, path.Clean(source.Path)) })
 	if failed != nil {
 		return nil, "", failed
 	}
 	rest, _ = below(m.export, m.target)
-	if rest != "" && (strings.HasSuffix(source.Path, "/") || strings.HasSuffix(source.Path, "/.")) {
+	if rest != "" && slash {
 		rest += "/"
 	}
 	return client, cmp.Or(rest, "."), nil
 }
 
-// mountFrom mounts the export that holds within, from one address of the server.
-func (m *mounter) mountFrom(ctx context.Context, ip netip.Addr, within string) (*nfs.Client, *Error) {
-	g, err := m.obtain(ctx, ip, within)
-	if err != nil {
-		return nil, err
+// mountFrom mounts target from one address of the server.
+func (m *mounter) mountFrom(ctx context.Context, ip netip.Addr, target string) (client *nfs.Client, failed *Error) {
+	m.target = target
+	r := &pathResolver{mounter: m, ip: ip}
+	if r.grant, failed = m.obtain(ctx, ip, m.holderOf(target)); failed != nil {
+		return nil, failed
 	}
-	m.export = g.dir
-	client, err := m.attach(ctx, ip, g)
-	if err == nil {
-		return client, nil
+	defer func() {
+		if failed != nil {
+			r.grant.release()
+		}
+	}()
+	if _, _, failed = m.settings(r.grant); failed != nil { // An export that cannot be used needs no connection.
+		return nil, failed
 	}
-	g.release()
-	if !m.descend && m.mayBeFile(g) && errors.Is(err, syscall.ENOTDIR) {
-		return m.mountFrom(ctx, ip, path.Dir(g.dir))
+	r.address = netip.AddrPortFrom(ip, m.nfsPort(ctx, ip))
+	program := rpc.Procedure{Program: nfs3.Program, Version: nfs3.Version}
+	if r.transport, failed = m.env.connect(ctx, r.address, program, &m.options); failed != nil {
+		return nil, failed
 	}
-	return nil, err
+	if failed = r.resolve(ctx); failed == nil {
+		client, failed = m.newClient(ctx, r.transport, r.address, r.grant)
+	}
+	if failed != nil {
+		_ = r.transport.Close()
+	}
+	m.export = r.grant.dir
+	return client, failed
 }
 
-// obtain asks MOUNT for the export that holds within.
-func (m *mounter) obtain(ctx context.Context, ip netip.Addr, within string) (*grant, *Error) {
+// A mountCall asks MOUNT for a directory.
+type mountCall func(context.Context, *mountd) (*grant, *Error)
+
+// holderOf asks for a directory that holds within. If that is to be the client's root, it asks for within itself first.
+func (m *mounter) holderOf(within string) mountCall {
+	return func(ctx context.Context, server *mountd) (*grant, *Error) {
+		return server.mountHolder(ctx, within, m.descend)
+	}
+}
+
+// obtain makes call to the first address of MOUNT at which it succeeds.
+func (m *mounter) obtain(ctx context.Context, ip netip.Addr, call mountCall) (*grant, *Error) {
 	host := cmp.Or(m.options.MountHost, ip.String())
 	return eachAddress(ctx, m.env, host, false, func(ip netip.Addr) (*grant, *Error) {
 		server, err := m.env.dialMountd(ctx, ip, &m.options)
@@ -92,22 +117,13 @@ func (m *mounter) obtain(ctx context.Context, ip netip.Addr, within string) (*gr
 			return nil, err
 		}
 		defer server.transport.Close()
-		return server.mountHolder(ctx, within)
+		return call(ctx, server)
 	})
 }
 
-// attach connects to NFS and makes the client, which releases g when it closes.
-func (m *mounter) attach(ctx context.Context, ip netip.Addr, g *grant) (*nfs.Client, *Error) {
-	root, err := nfs.NewHandle(g.Handle)
-	if err != nil {
-		return nil, failure(StageMount, g.server.address, err, hintMountLog)
-	}
-	config, err := m.clientConfig(g)
-	if err != nil {
-		return nil, failure(StageMount, g.server.address, err, "mount with sec=sys, and allow that on the export")
-	}
-	address := netip.AddrPortFrom(ip, m.nfsPort(ctx, ip))
-	t, failed := m.env.connect(ctx, address, rpc.Procedure{Program: nfs3.Program, Version: nfs3.Version}, &m.options)
+// newClient makes the client, which closes t and releases g when it closes.
+func (m *mounter) newClient(ctx context.Context, t rpc.Transport, at netip.AddrPort, g *grant) (*nfs.Client, *Error) {
+	root, config, failed := m.settings(g)
 	if failed != nil {
 		return nil, failed
 	}
@@ -115,27 +131,22 @@ func (m *mounter) attach(ctx context.Context, ip netip.Addr, g *grant) (*nfs.Cli
 	defer cancel()
 	client, err := nfs.NewClient(ctx, t, root, config)
 	if err != nil {
-		_ = t.Close()
-	} else if m.mayBeFile(g) {
-		if err = checkDirectory(ctx, client, g.dir); err != nil {
-			_ = client.Close()
-		}
-	}
-	if err != nil {
-		return nil, failure(StageNFS, address, err, firstCallHint(err))
+		return nil, failure(StageNFS, at, err, firstCallHint(err))
 	}
 	return client, nil
 }
 
-// mayBeFile reports whether nothing shows yet that g is a directory. Linux lets MNT name a file.
-func (m *mounter) mayBeFile(g *grant) bool { return !g.listed && g.dir == m.target && g.dir != "/" }
-
-func checkDirectory(ctx context.Context, client *nfs.Client, name string) error {
-	info, err := client.Stat(ctx, ".")
-	if err == nil && !info.IsDir() {
-		return &fs.PathError{Op: "mount", Path: name, Err: syscall.ENOTDIR}
+// settings returns the root handle and the configuration of a client of g.
+func (m *mounter) settings(g *grant) (root nfs.Handle, config nfs.Config, _ *Error) {
+	root, err := nfs.NewHandle(g.Handle)
+	if err != nil {
+		return root, config, failure(StageMount, g.server.address, err, hintMountLog)
 	}
-	return err
+	if config, err = m.clientConfig(g); err != nil {
+		const hint = "mount with sec=sys, and allow that on the export"
+		return root, config, failure(StageMount, g.server.address, err, hint)
+	}
+	return root, config, nil
 }
 
 func (m *mounter) clientConfig(g *grant) (config nfs.Config, err error) {

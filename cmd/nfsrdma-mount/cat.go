@@ -5,8 +5,6 @@ import (
 	"math"
 
 	"github.com/spf13/cobra"
-
-	"github.com/nfsrdma/nfsrdma/nfs"
 )
 
 func (a *app) catCommand() *cobra.Command {
@@ -21,8 +19,12 @@ func (a *app) catCommand() *cobra.Command {
 }
 
 func (a *app) cat(ctx context.Context, operand string) error {
-	return a.withRemote(ctx, operand, func(client *nfs.Client, name string) error {
-		f, err := client.Open(ctx, name)
+	return a.withRemote(ctx, operand, func(remote remoteOperand) error {
+		end, err := remote.follow()
+		if err != nil {
+			return cannot("open", operand, err)
+		}
+		f, err := end.client.Open(ctx, end.name)
 		if err != nil {
 			return cannot("open", operand, err)
 		}

@@ -51,9 +51,7 @@ func (a *app) lsCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx := cmd.Context()
 			a.each(ctx, slices.Sorted(slices.Values(args)), func(operand string) error {
-				return a.withRemote(ctx, operand, func(client *nfs.Client, name string) error {
-					return l.collect(ctx, client, name, operand)
-				})
+				return a.withRemote(ctx, operand, func(remote remoteOperand) error { return l.collect(ctx, remote, operand) })
 			})
 			if ctx.Err() != nil {
 				return ctx.Err()
@@ -67,14 +65,17 @@ func (a *app) lsCommand() *cobra.Command {
 	return cmd
 }
 
-func (l *lister) collect(ctx context.Context, client *nfs.Client, name, operand string) error {
+func (l *lister) collect(ctx context.Context, remote remoteOperand, operand string) error {
+	client, name := remote.client, remote.name
 	info, err := client.Lstat(ctx, name)
 	if err != nil {
 		return cannot("access", operand, err)
 	}
-	if info.Mode().Type() == fs.ModeSymlink && (!l.long || strings.HasSuffix(name, "/")) {
-		if end, err := client.Stat(ctx, name); err == nil && end.IsDir() {
-			info = end
+	if info.Mode().Type() == fs.ModeSymlink && !l.long {
+		if end, err := remote.follow(); err == nil {
+			if endInfo, err := end.client.Stat(ctx, end.name); err == nil && endInfo.IsDir() {
+				client, name, info = end.client, end.name, endInfo
+			}
 		}
 	}
 	if !info.IsDir() {

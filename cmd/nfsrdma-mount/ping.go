@@ -12,7 +12,6 @@ import (
 
 	"github.com/nfsrdma/nfsrdma"
 	"github.com/nfsrdma/nfsrdma/internal/nfs3"
-	"github.com/nfsrdma/nfsrdma/nfs"
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
 
@@ -99,10 +98,10 @@ func (a *app) ping(ctx context.Context, operand string, count int) (*pingReport,
 }
 
 func (a *app) checkExists(ctx context.Context, operand string) error {
-	return a.withRemote(ctx, operand, func(client *nfs.Client, name string) error {
+	return a.withRemote(ctx, operand, func(remote remoteOperand) error {
 		ctx, cancel := context.WithTimeout(ctx, pingTimeout)
 		defer cancel()
-		if _, err := client.Lstat(ctx, name); err != nil {
+		if _, err := remote.client.Lstat(ctx, remote.name); err != nil {
 			return cannot("access", operand, err)
 		}
 		return nil

@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io/fs"
 	"net"
 	"path"
 	"strconv"
+	"strings"
+	"sync"
 
 	"github.com/nfsrdma/nfsrdma"
 	"github.com/nfsrdma/nfsrdma/cmd/nfsrdma-mount/internal/copier"
@@ -14,17 +17,58 @@ import (
 	"github.com/nfsrdma/nfsrdma/nfs"
 )
 
-// withRemote mounts the export that holds SERVER:/PATH while use runs. The name is the path within the export.
-func (a *app) withRemote(ctx context.Context, operand string, use func(c *nfs.Client, name string) error) error {
-	client, name, err := nfsrdma.MountExport(ctx, operand, a.options)
+// A remoteFile is a path within a mounted export.
+type remoteFile struct {
+	client *nfs.Client
+	name   string
+}
+
+// A remoteOperand is a SERVER:/PATH. If PATH ends in a symbolic link, its remoteFile is that link.
+type remoteOperand struct {
+	remoteFile
+	// follow returns the file that the link leads to on the server, or else the remoteFile itself.
+	follow func() (remoteFile, error)
+}
+
+// withRemote mounts the export that holds SERVER:/PATH while use runs.
+func (a *app) withRemote(ctx context.Context, operand string, use func(remoteOperand) error) (err error) {
+	var clients []*nfs.Client
+	defer func() {
+		for _, client := range clients {
+			if closeErr := client.Close(); err == nil && closeErr != nil {
+				err = fmt.Errorf("cannot unmount '%s': %w", operand, closeErr)
+			}
+		}
+	}()
+	mount := func(source string) (f remoteFile, err error) {
+		if f.client, f.name, err = nfsrdma.MountExport(ctx, source, a.options); err == nil {
+			clients = append(clients, f.client)
+		}
+		return f, err
+	}
+	file, err := mount(operand)
 	if err != nil {
 		return err
 	}
-	err = use(client, name)
-	if closeErr := client.Close(); err == nil && closeErr != nil {
-		return fmt.Errorf("cannot unmount '%s': %w", operand, closeErr)
-	}
-	return err
+	return use(remoteOperand{file, sync.OnceValues(func() (remoteFile, error) {
+		if !file.isLink(ctx) {
+			return file, nil
+		}
+		source, err := nfsrdma.ParseSource(operand)
+		if err != nil {
+			return remoteFile{}, err
+		}
+		source.Path += "/" // This makes MountExport follow the link, which may lead into another export.
+		end, err := mount(source.String())
+		end.name = strings.TrimSuffix(end.name, "/")
+		return end, err
+	})})
+}
+
+// isLink is false for a name that cannot be looked up, whose next use will report why.
+func (f remoteFile) isLink(ctx context.Context) bool {
+	info, err := f.client.Lstat(ctx, f.name)
+	return err == nil && info.Mode().Type() == fs.ModeSymlink
 }
 
 // withPath is withRemote for an operand that may also be a local path.
@@ -36,10 +80,18 @@ func (a *app) withPath(ctx context.Context, operand string, use func(copier.Path
 	if err != nil {
 		return err
 	}
-	return a.withRemote(ctx, operand, func(client *nfs.Client, name string) error {
-		return use(copier.Path{
-			FS: copier.Remote(client, e.address()), Name: name, Label: operand, Base: path.Base(e.source.Path),
-		})
+	pathOf := func(f remoteFile) copier.Path {
+		return copier.Path{
+			FS: copier.Remote(f.client, e.address()), Name: f.name, Label: operand, Base: path.Base(e.source.Path),
+		}
+	}
+	return a.withRemote(ctx, operand, func(remote remoteOperand) error {
+		p := pathOf(remote.remoteFile)
+		p.Follow = func() (copier.Path, error) {
+			end, err := remote.follow()
+			return pathOf(end), err
+		}
+		return use(p)
 	})
 }
 

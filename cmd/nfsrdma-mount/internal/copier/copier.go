@@ -52,7 +52,7 @@ type Target struct {
 func NewTarget(ctx context.Context, p Path, sources int) (*Target, error) {
 	found, err := p.stat(ctx, true)
 	if err == nil && found.info.IsDir() {
-		return &Target{path: p, isDir: true, taken: map[string]identity{}}, nil
+		return &Target{path: found.Path, isDir: true, taken: map[string]identity{}}, nil
 	}
 	if sources == 1 {
 		return &Target{path: p}, nil

@@ -53,6 +53,9 @@ type Path struct {
 	Label string
 	// Base is the name that a source gets in a target directory. The root of an export has one, but not in Name.
 	Base string
+	// Follow, if set, returns where the path leads if it is a symbolic link, and else the same file.
+	// An operand on a server needs it, because a link there may lead out of what FS can reach.
+	Follow func() (Path, error)
 }
 
 // child does not clean the result: only the file system knows what "link/.." means.
@@ -76,6 +79,13 @@ type file struct {
 }
 
 func (p Path) stat(ctx context.Context, follow bool) (*file, error) {
+	if follow && p.Follow != nil {
+		end, err := p.Follow()
+		if err != nil {
+			return nil, err
+		}
+		p = end
+	}
 	stat := p.FS.Lstat
 	if follow {
 		stat = p.FS.Stat

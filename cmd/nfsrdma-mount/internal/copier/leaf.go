@@ -82,6 +82,9 @@ func (c *Copier) copyThroughLink(ctx context.Context, src, link *file) error {
 }
 
 func followOnce(ctx context.Context, link *file) (*file, error) {
+	if link.Follow != nil {
+		return link.stat(ctx, true)
+	}
 	text, err := link.FS.Readlink(ctx, link.Name)
 	if err != nil {
 		return nil, err
