@@ -103,7 +103,11 @@ func (l *listing) take(ctx context.Context, entries []fs.DirEntry) ([]fs.DirEntr
 	case e.HasAttr:
 		entries = append(entries, fs.FileInfoToDirEntry(&fileInfo{e.Name, e.Attr}))
 	default:
+		mark := l.handles.client.inodes.mark()
 		node, err := l.handles.Lookup(ctx, Name{l.dir, e.Name})
+		if err == nil {
+			err = l.includeWrites(ctx, &node, mark)
+		}
 		switch {
 		case err == nil:
 			entries = append(entries, fs.FileInfoToDirEntry(&fileInfo{e.Name, node.Attr}))
@@ -119,7 +123,11 @@ func (l *listing) take(ctx context.Context, entries []fs.DirEntry) ([]fs.DirEntr
 
 // turnPage gets the next page.
 func (l *listing) turnPage(ctx context.Context) error {
+	mark := l.handles.client.inodes.mark()
 	p, err := l.handles.ReadDir(ctx, l.dir, l.next)
+	for i := 0; err == nil && i < len(p.Entries); i++ {
+		err = l.includeWrites(ctx, &p.Entries[i].Node, mark)
+	}
 	if err != nil {
 		return err
 	}
@@ -133,6 +141,20 @@ func (l *listing) turnPage(ctx context.Context) error {
 		}
 	}
 	l.page, l.eof = p.Entries, p.EOF
+	return nil
+}
+
+// includeWrites renews attributes that were asked for at the mark, if they may lack what this client has written.
+func (l *listing) includeWrites(ctx context.Context, node *Node, mark *drain) error {
+	if !l.handles.client.writtenSince(mark, node.Handle) {
+		return nil
+	}
+	switch attr, err := l.handles.Stat(ctx, node.Handle); {
+	case err == nil:
+		node.Attr = attr
+	case !refused(err): // A file that has been removed since is listed as it was.
+		return err
+	}
 	return nil
 }
 

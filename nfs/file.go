@@ -1,16 +1,18 @@
 package nfs
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"io/fs"
 	"path"
-	"sync"
+	"sync/atomic"
 	"syscall"
 )
 
 // A File is an open file or directory. Its methods follow those of [os.File] and may be called concurrently.
 // They give up when the context with which it was opened ends; [File.WithContext] gives them another.
+// Each keeps to its own context, whatever another is waiting for.
 //
 // Once written data has failed to reach the server, every later Write, Sync and Close returns that error, and any
 // part of what was written since the last Sync may be missing. That holds for all Files then open on the file with
@@ -27,14 +29,18 @@ type openFile struct {
 	inode  *inode
 	writer *writer
 	shared sharedAhead
+	use    usage
 
-	// Methods that use none of the fields below but closed hold mu for reading.
-	mu      sync.RWMutex
-	closed  bool
-	offset  int64
-	readEnd int64 // where the last Read stopped: one that starts there is sequential
-	ahead   readAhead
-	listing *listing // nil unless this is a directory
+	// undelivered counts bytes that the offset has passed, but that the destination of WriteTo did not take.
+	// The next method to lock the offset moves it back over them.
+	undelivered atomic.Int64
+
+	// offsetLock holds an element while a method uses the fields below.
+	offsetLock chan struct{}
+	offset     int64
+	readEnd    int64 // where the last Read stopped: one that starts there is sequential
+	ahead      readAhead
+	listing    *listing // nil unless this is a directory; the pointer itself never changes
 }
 
 // Name returns the name with which f was opened.
@@ -52,17 +58,6 @@ func (f *File) WithContext(ctx context.Context) *File {
 	return &File{ctx, f.openFile}
 }
 
-// usable says why f can no longer be used. The caller holds f.mu.
-func (f *File) usable() error {
-	switch {
-	case f.closed:
-		return fs.ErrClosed
-	case f.inode.handles.client.closing.Load():
-		return errClientClosed
-	}
-	return f.ctx.Err()
-}
-
 // wrap names f in err, unless that is nil or io.EOF.
 func (f *File) wrap(op string, err error) error {
 	if err == io.EOF { //nolint:errorlint // A transport's error that wraps io.EOF is not the end of the file.
@@ -73,8 +68,6 @@ func (f *File) wrap(op string, err error) error {
 
 // Stat describes the file, as it is after all writes so far.
 func (f *File) Stat() (fs.FileInfo, error) {
-	f.mu.RLock()
-	defer f.mu.RUnlock()
 	if err := f.usable(); err != nil {
 		return nil, f.wrap("stat", err)
 	}
@@ -87,8 +80,10 @@ func (f *File) Stat() (fs.FileInfo, error) {
 
 // Seek sets the offset of the next Read or Write. A directory can only be rewound.
 func (f *File) Seek(offset int64, whence int) (int64, error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
+	if err := f.lockOffset(); err != nil {
+		return 0, f.wrap("seek", err)
+	}
+	defer f.unlockOffset()
 	base, err := f.origin(whence)
 	if err != nil {
 		return 0, f.wrap("seek", err)
@@ -97,7 +92,7 @@ func (f *File) Seek(offset int64, whence int) (int64, error) {
 		return 0, f.wrap("seek", syscall.EINVAL)
 	}
 	if f.listing != nil && whence == io.SeekStart {
-		f.listing = &listing{handles: f.listing.handles, dir: f.listing.dir}
+		*f.listing = listing{handles: f.listing.handles, dir: f.listing.dir}
 	}
 	f.offset = offset
 	return offset, nil
@@ -122,8 +117,10 @@ func (f *File) origin(whence int) (int64, error) {
 // ReadDir returns the next n entries of a directory in the server's order, and io.EOF after the last.
 // If n is not positive it returns all that remain, and no io.EOF.
 func (f *File) ReadDir(n int) ([]fs.DirEntry, error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
+	if err := f.lockOffset(); err != nil {
+		return nil, f.wrap("readdir", err)
+	}
+	defer f.unlockOffset()
 	if err := f.usable(); err != nil {
 		return nil, f.wrap("readdir", err)
 	}
@@ -138,14 +135,14 @@ func (f *File) ReadDir(n int) ([]fs.DirEntry, error) {
 }
 
 // Sync returns nil once all that has been written is on the server's stable storage.
-func (f *File) Sync() error {
-	f.mu.RLock()
-	closed := f.closed
-	f.mu.RUnlock() // Whoever waits for mu cannot give up, so it is not held while the server is silent.
-	if closed {
-		return f.wrap("sync", fs.ErrClosed)
+func (f *File) Sync() error { return f.wrap("sync", f.sync()) }
+
+func (f *File) sync() error {
+	if err := f.enter(); err != nil {
+		return err
 	}
-	return f.wrap("sync", f.inode.sync(f.ctx, f.writer))
+	defer f.leave()
+	return f.inode.sync(f.ctx, f.writer)
 }
 
 // Flush does for the data what Close would, but leaves f open: it syncs only a file that is open for writing.
@@ -158,24 +155,15 @@ func (f *File) Flush() error {
 
 // Close syncs a file that is open for writing, and releases it. If the context ends first, Close returns its error
 // and the client goes on writing; if that fails, [Client.Close] says so.
+// It waits for writes that are under way, but not for other methods, which run to their own end.
 func (f *File) Close() error {
-	if !f.markClosed() {
-		return f.wrap("close", fs.ErrClosed)
+	if err := f.enterClose(); err != nil {
+		return f.wrap("close", err)
 	}
-	defer f.inode.handles.client.inodes.refer(f.inode, -1)
+	defer f.leave()
 	if !writable(f.flag) {
 		return nil
 	}
-	return f.wrap("close", f.inode.sync(f.ctx, f.writer))
-}
-
-// markClosed ends the use of f, and reports whether it was open.
-func (f *File) markClosed() bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	wasOpen := !f.closed
-	f.closed = true
-	f.ahead.discard()
-	f.shared.discard()
-	return wasOpen
+	err := f.awaitWrites()
+	return f.wrap("close", cmp.Or(f.inode.sync(f.ctx, f.writer), err))
 }

@@ -23,10 +23,8 @@ func (f *File) Chown(uid, gid int) error {
 	return f.change("chown", change, invalid)
 }
 
-// change makes a change, unless it is invalid. That f is closed comes before that.
+// change makes a change, unless it is invalid. A closed file is reported ahead of an invalid change.
 func (f *File) change(op string, change Change, invalid error) error {
-	f.mu.RLock()
-	defer f.mu.RUnlock()
 	if err := cmp.Or(f.usable(), invalid); err != nil {
 		return f.wrap(op, err)
 	}

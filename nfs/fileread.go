@@ -6,7 +6,7 @@ import (
 	"syscall"
 )
 
-// mayRead says why f cannot be read. The caller holds f.mu.
+// mayRead says why f cannot be read.
 func (f *File) mayRead() error {
 	switch err := f.usable(); {
 	case err != nil:
@@ -21,8 +21,10 @@ func (f *File) mayRead() error {
 
 // Read reads from the file's offset. It may use all of p as scratch space.
 func (f *File) Read(p []byte) (int, error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
+	if err := f.lockOffset(); err != nil {
+		return 0, f.wrap("read", err)
+	}
+	defer f.unlockOffset()
 	if err := f.mayRead(); err != nil || len(p) == 0 {
 		return 0, f.wrap("read", err)
 	}
@@ -60,14 +62,16 @@ func (f *File) read(p []byte) (int, error) {
 
 // ReadAt fills p from the given offset, or says why not. It may use all of p as scratch space.
 func (f *File) ReadAt(p []byte, offset int64) (int, error) {
-	f.mu.RLock()
-	defer f.mu.RUnlock()
 	if offset < 0 {
 		return 0, f.wrap("read", syscall.EINVAL)
 	}
 	if len(p) == 0 {
 		return 0, nil
 	}
+	if err := f.enter(); err != nil {
+		return 0, f.wrap("read", err)
+	}
+	defer f.leave()
 	if err := f.mayRead(); err != nil {
 		return 0, f.wrap("read", err)
 	}
@@ -132,8 +136,10 @@ func (f *File) WriteTo(w io.Writer) (total int64, err error) {
 // takeAhead moves the file's offset past the next fetch, and returns that and its unread bytes.
 // It returns nil if the pool has no buffer to spare.
 func (f *File) takeAhead() (_ *fetch, data []byte, _ error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
+	if err := f.lockOffset(); err != nil {
+		return nil, nil, f.wrap("read", err)
+	}
+	defer f.unlockOffset()
 	if err := f.mayRead(); err != nil {
 		return nil, nil, f.wrap("read", err)
 	}
@@ -165,9 +171,7 @@ func (f *File) deliver(w io.Writer, data []byte) (int, error) {
 	}
 	n, err := w.Write(data)
 	if n < len(data) {
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		if f.offset = max(f.offset-int64(len(data)-n), 0); err == nil {
+		if f.undelivered.Add(int64(len(data) - n)); err == nil {
 			err = io.ErrShortWrite
 		}
 	}

@@ -1,6 +1,7 @@
 package nfs
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"os"
@@ -9,7 +10,7 @@ import (
 
 var errWriteAtInAppendMode = errors.New("WriteAt on a file opened with O_APPEND")
 
-// mayWrite says why f cannot be written. The caller holds f.mu.
+// mayWrite says why f cannot be written.
 func (f *File) mayWrite() error {
 	if err := f.usable(); err != nil || writable(f.flag) {
 		return err
@@ -17,18 +18,15 @@ func (f *File) mayWrite() error {
 	return syscall.EBADF
 }
 
-func (f *File) checkWritable() error {
-	f.mu.RLock()
-	defer f.mu.RUnlock()
-	return f.wrap("write", f.mayWrite())
-}
-
 // Write writes p at the file's offset. It returns once p is copied, or with O_SYNC once it is stable.
 func (f *File) Write(p []byte) (int, error) {
 	if len(p) == 0 { // Even with O_APPEND, that leaves the offset alone.
-		return 0, f.checkWritable()
+		return 0, f.wrap("write", f.mayWrite())
 	}
-	return f.writeNext(func(offset int64) (int, error) { return f.inode.write(f.ctx, f.writer, p, offset) })
+	return f.writeNext(func(offset int64) (int, error) {
+		n, err := f.inode.write(f.ctx, f.writer, p, offset)
+		return n, f.finishWrite(err)
+	})
 }
 
 // WriteString is like Write, but writes the bytes of s.
@@ -36,8 +34,14 @@ func (f *File) WriteString(s string) (int, error) { return f.Write([]byte(s)) }
 
 // writeNext calls write with the file's offset, or with O_APPEND its end, and moves past what was written.
 func (f *File) writeNext(write func(offset int64) (int, error)) (n int, err error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
+	if err := f.lockOffset(); err != nil {
+		return 0, f.wrap("write", err)
+	}
+	defer f.unlockOffset()
+	if err := f.enterWrite(); err != nil {
+		return 0, f.wrap("write", err)
+	}
+	defer f.leaveWrite()
 	if err := f.mayWrite(); err != nil {
 		return 0, f.wrap("write", err)
 	}
@@ -59,13 +63,11 @@ func (f *File) writeNext(write func(offset int64) (int, error)) (n int, err erro
 	}
 	n, err = write(f.offset)
 	f.offset += int64(n)
-	return n, f.finishWrite(err)
+	return n, f.wrap("write", err)
 }
 
 // WriteAt is like Write, but writes at the given offset and leaves that of the file alone.
 func (f *File) WriteAt(p []byte, offset int64) (int, error) {
-	f.mu.RLock()
-	defer f.mu.RUnlock()
 	switch err := f.mayWrite(); {
 	case f.flag&os.O_APPEND != 0:
 		return 0, f.wrap("write", errWriteAtInAppendMode)
@@ -76,22 +78,30 @@ func (f *File) WriteAt(p []byte, offset int64) (int, error) {
 	case err != nil:
 		return 0, f.wrap("write", err)
 	}
+	if err := f.enterWrite(); err != nil {
+		return 0, f.wrap("write", err)
+	}
+	defer f.leaveWrite()
 	if err := f.inode.endLock.Acquire(f.ctx, shareOfEnd); err != nil {
 		return 0, f.wrap("write", err)
 	}
 	defer f.inode.endLock.Release(shareOfEnd)
 	n, err := f.inode.write(f.ctx, f.writer, p, offset)
-	return n, f.finishWrite(err)
+	return n, f.wrap("write", f.finishWrite(err))
 }
 
+// finishWrite makes a write that succeeded stable, if the file's flags ask for that.
 func (f *File) finishWrite(err error) error {
-	if err == nil && f.flag&(os.O_SYNC|syscall.O_DSYNC) != 0 {
-		err = f.inode.sync(f.ctx, f.writer)
+	if err != nil || !f.synchronous() {
+		return err
 	}
-	return f.wrap("write", err)
+	return f.inode.sync(f.ctx, f.writer)
 }
+
+func (f *File) synchronous() bool { return f.flag&(os.O_SYNC|syscall.O_DSYNC) != 0 }
 
 // ReadFrom writes all of r at the file's offset. It reads straight into the buffers that the WRITEs go out from.
+// Whatever a Read of r has returned counts as written, even while the next Read blocks. No context can end that Read.
 // An error from r is returned as it is.
 func (f *File) ReadFrom(r io.Reader) (total int64, err error) {
 	// Sources can stall, even on each other, so together they may hold only half of the pool.
@@ -114,39 +124,40 @@ func (f *File) ReadFrom(r io.Reader) (total int64, err error) {
 	return total, withoutEOF(err)
 }
 
-// readBufferFrom queues one buffer of r. It holds no lock while r blocks.
-func (f *File) readBufferFrom(r io.Reader) (int, error) {
-	if err := f.checkWritable(); err != nil {
-		return 0, err
+// readBufferFrom writes one buffer of r, and queues the bytes of each Read at once. It holds no lock while r blocks.
+//
+// The first bytes become an extent, which grows in place as r fills the rest of its buffer. If the extent is sent
+// before it is full, the remaining bytes are copied to another, as those of any Write are.
+func (f *File) readBufferFrom(r io.Reader) (filled int, err error) {
+	if err := f.mayWrite(); err != nil {
+		return 0, f.wrap("write", err)
 	}
 	buf, err := f.inode.buffer(f.ctx)
 	if err != nil {
 		return 0, f.wrap("write", err)
 	}
-	defer func() {
-		if buf != nil {
-			f.inode.handles.client.writePool.put(buf)
-		}
-	}()
+	e := &extent{data: buf, writer: f.writer, lent: true}
+	defer f.inode.endLoan(e)
 
-	// io.ReadFull would make a source that is cut short look like one that has ended.
-	var filled int
 	var readErr error
 	for filled < len(buf) && readErr == nil && f.ctx.Err() == nil {
 		var n int
-		n, readErr = r.Read(buf[filled:])
-		filled += n
+		if n, readErr = r.Read(buf[filled:]); n == 0 {
+			continue
+		}
+		n, err = f.writeNext(func(offset int64) (int, error) {
+			if filled > 0 {
+				return f.inode.write(f.ctx, f.writer, buf[filled:filled+n], offset)
+			}
+			e.data, e.offset = buf[:n], offset
+			return f.inode.enqueue(e)
+		})
+		if filled += n; err != nil {
+			return filled, err
+		}
 	}
-	if filled == 0 {
-		return 0, readErr
+	if filled > 0 && f.synchronous() {
+		err = f.wrap("write", f.sync())
 	}
-	n, err := f.writeNext(func(offset int64) (int, error) {
-		data := buf[:filled]
-		buf = nil
-		return f.inode.enqueue(f.writer, data, offset)
-	})
-	if err != nil {
-		return n, err
-	}
-	return n, readErr
+	return filled, cmp.Or(err, readErr)
 }

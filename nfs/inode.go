@@ -39,6 +39,7 @@ type inode struct {
 	queue      writeQueue
 	committing bool
 	mismatches int           // COMMITs in a row that showed data lost
+	fileSyncs  int           // extents that FILE_SYNC has made stable since the last of those
 	end        int64         // the length of the file once queue is written, or 0 if unknown
 	unreported []error       // the failures that no File has returned yet
 	timer      *time.Timer   // flushes data that lingers
@@ -109,6 +110,8 @@ type inodeTable struct {
 	mu     sync.Mutex
 	inodes map[Handle]*inode
 	lost   error // the first failure that left the table with no File having returned it
+
+	lastDrain *drain
 }
 
 // acquire returns the inode of handle, with one more reference.
@@ -134,7 +137,7 @@ func (t *inodeTable) refer(ino *inode, delta int) {
 	defer t.mu.Unlock()
 	if ino.refs += delta; ino.refs == 0 {
 		delete(t.inodes, ino.handle)
-		// With no File and no data left, nothing can change unreported.
+		// With no File, no running method of one and no data left, nothing can change unreported.
 		t.lost = cmp.Or(t.lost, pathError("close", ino.name, errors.Join(ino.unreported...)))
 	}
 }

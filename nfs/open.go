@@ -44,7 +44,7 @@ func (h Handles) open(ctx context.Context, node Node, name string, flag int) *Fi
 	if c.config.Sync {
 		flag |= os.O_SYNC
 	}
-	f := &File{ctx, &openFile{name: name, flag: flag, inode: ino}}
+	f := &File{ctx, &openFile{name: name, flag: flag, inode: ino, offsetLock: make(chan struct{}, 1)}}
 	f.writer = &writer{ino.currentEpoch(credential), h, credential, background}
 	f.ahead = readAhead{window: window{inode: ino}, background: background}
 	f.shared.readAhead = f.ahead

@@ -31,8 +31,11 @@ func (c *Client) Lstat(ctx context.Context, name string) (fs.FileInfo, error) {
 }
 
 func (c *Client) stat(ctx context.Context, op, name string, step lastStep) (fs.FileInfo, error) {
+	mark := c.inodes.mark()
 	at, err := c.walk(ctx, name, step)
-	if ino := c.inodes.find(at.Handle); err == nil && ino != nil {
+	if err == nil && c.writtenSince(mark, at.Handle) {
+		ino := c.inodes.acquire(c.Handles(), at.Handle, "")
+		defer c.inodes.refer(ino, -1)
 		at.Attr, err = ino.getattr(ctx)
 	}
 	if err != nil {

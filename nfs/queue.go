@@ -28,12 +28,27 @@ type extent struct {
 	torn bool
 	// again means that an earlier extent is to be sent again, so the WRITE of this one in flight does not count.
 	again bool
+	// lent means that the source of a ReadFrom may be reading into the buffer beyond data.
+	lent bool
 }
 
 func (e *extent) end() int64 { return e.offset + int64(len(e.data)) }
 
 func (e *extent) overlaps(other *extent) bool {
 	return e.offset < other.end() && other.offset < e.end()
+}
+
+// mayAppend reports whether p may be put behind the data of e, which is not full. While the room there is lent, only
+// the bytes that the source has read into it may, and appending them moves nothing.
+func (e *extent) mayAppend(p []byte) bool {
+	return !e.lent || &e.data[:len(e.data)+1][len(e.data)] == &p[0]
+}
+
+// release hands the buffer of e to put, unless it is lent.
+func (e *extent) release(put func([]byte)) {
+	if !e.lent {
+		put(e.data)
+	}
 }
 
 // finishWrite takes in the outcome of sending e.
@@ -160,13 +175,13 @@ func (q *writeQueue) failCommit() {
 	q.finishCommit(0)
 }
 
-// retire removes the extents that are done with or have failed, and hands their buffers to release.
-func (q *writeQueue) retire(release func([]byte)) {
+// retire removes the extents that are done with or have failed, and hands their buffers to put.
+func (q *writeQueue) retire(put func([]byte)) {
 	front := true
 	q.extents = slices.DeleteFunc(q.extents, func(e *extent) bool {
 		done := front && e.state == stable || e.err != nil && e.state != sending
 		if done {
-			release(e.data)
+			e.release(put)
 		}
 		front = front && done
 		return done

@@ -39,7 +39,7 @@ func (ino *inode) extend(of *writer, p []byte, offset int64) (int, error) {
 		return 0, err
 	}
 	e := ino.queue.filling()
-	if e == nil || e.end() != offset || e.credential != of.credential {
+	if e == nil || e.end() != offset || e.credential != of.credential || !e.mayAppend(p) {
 		return 0, nil
 	}
 	n := min(len(p), ino.handles.client.writePool.size-len(e.data))
@@ -54,7 +54,7 @@ func (ino *inode) writeFresh(ctx context.Context, of *writer, p []byte, offset i
 	if err != nil {
 		return 0, err
 	}
-	return ino.enqueue(of, buf[:copy(buf, p)], offset)
+	return ino.enqueue(&extent{offset: offset, data: buf[:copy(buf, p)], writer: of})
 }
 
 // buffer borrows from the write pool, once the link has caught up: a backlog would only take buffers from others.
@@ -69,22 +69,30 @@ func (ino *inode) buffer(ctx context.Context) ([]byte, error) {
 	return c.writePool.get(ctx, c.reclaim)
 }
 
-// enqueue adds data, which came from buffer, to the queue. It takes over the loan even if it fails.
-func (ino *inode) enqueue(of *writer, data []byte, offset int64) (int, error) {
+// enqueue adds e, whose data came from buffer, to the queue. It takes over the buffer even if it fails.
+func (ino *inode) enqueue(e *extent) (int, error) {
 	ino.mu.Lock()
 	defer ino.mu.Unlock()
-	if err := ino.admit(of, offset, len(data)); err != nil {
-		ino.handles.client.writePool.put(data)
+	if err := ino.admit(e.writer, e.offset, len(e.data)); err != nil {
+		e.release(ino.handles.client.writePool.put)
 		return 0, err
 	}
 	if ino.queue.empty() {
 		ino.becomeBusy()
 	}
-	e := &extent{offset: offset, data: data, writer: of}
 	ino.queue.push(e)
 	ino.grew(e)
 	ino.pump()
-	return len(data), nil
+	return len(e.data), nil
+}
+
+// endLoan notes that no source reads into the buffer of e any more, and frees the buffer unless the queue needs it.
+func (ino *inode) endLoan(e *extent) {
+	ino.mu.Lock()
+	defer ino.mu.Unlock()
+	if e.lent = false; !slices.Contains(ino.queue.extents, e) {
+		e.release(ino.handles.client.writePool.put)
+	}
 }
 
 // admit says why n bytes may not be written at offset. The caller holds ino.mu.

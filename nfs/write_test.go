@@ -9,6 +9,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"os"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -433,4 +434,80 @@ func TestClientCloseReportsALossAfterItsFileHasGone(t *testing.T) {
 	require.NoError(t, f.inode.flush(t.Context()))
 	require.Empty(t, r.client.inodes.all())
 	assert.ErrorIs(t, r.client.Close(), syscall.ENOSPC)
+}
+
+func TestFallbackToFileSyncEnds(t *testing.T) {
+	for name, c := range map[string]struct {
+		blocks  []int // Each is written and then synced.
+		commits int   // A client that stayed with FILE_SYNC would make no more than these.
+	}{
+		"once all is stable":       {[]int{4, 4}, mismatchesBeforeFileSync},
+		"while the writer goes on": {[]int{1000}, mismatchesBeforeFileSync + 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := smallRig(t)
+			r.on(nfs3.ProcCommit, func(q request) (rpc.Result, error) {
+				if r.count(nfs3.ProcCommit) <= mismatchesBeforeFileSync {
+					r.server.Reboot()
+				}
+				return q.forward()
+			})
+			f := r.create("f")
+			var all []byte
+			for _, blocks := range c.blocks {
+				data := random(blocks * block)
+				write(t, f, data)
+				require.NoError(t, f.Sync())
+				all = append(all, data...)
+			}
+			require.NoError(t, f.Close())
+			assert.Greater(t, r.count(nfs3.ProcCommit), c.commits)
+			r.survives("f", all)
+		})
+	}
+}
+
+// A bufferSpy is a source of short reads that notes where it was asked to put them.
+type bufferSpy struct {
+	io.Reader
+	starts sync.Map
+}
+
+func (s *bufferSpy) Read(p []byte) (int, error) {
+	s.starts.Store(&p[0], true)
+	return s.Reader.Read(p[:min(len(p), 1000)])
+}
+
+func TestShortReadsFillWholeWritesWithoutACopy(t *testing.T) {
+	r := smallRig(t)
+	data, f := random(10*block), r.create("f")
+	source := &bufferSpy{Reader: bytes.NewReader(data)}
+	r.on(nfs3.ProcWrite, func(q request) (rpc.Result, error) {
+		_, direct := source.starts.Load(&q.Payload[0])
+		assert.True(t, direct, "the WRITE goes out from the buffer that the source filled")
+		return q.forward()
+	})
+	_, err := f.ReadFrom(source)
+	require.NoError(t, err)
+	require.NoError(t, f.Close())
+	assert.Equal(t, 10, r.count(nfs3.ProcWrite))
+	r.survives("f", data)
+}
+
+// The fault that this guards against shows only under the race detector.
+func TestSyncBesideTheLastCloseAfterAFailedWrite(t *testing.T) {
+	r := smallRig(t)
+	r.on(nfs3.ProcWrite, func(q request) (rpc.Result, error) { return q.refuse(nfs3.ErrNoSpc) })
+	for range 200 {
+		f := r.create("f")
+		write(t, f, []byte("x"))
+		var syncs sync.WaitGroup
+		for range 4 {
+			syncs.Go(func() { assert.Error(t, f.Sync()) })
+		}
+		runtime.Gosched()
+		require.ErrorIs(t, f.Close(), syscall.ENOSPC)
+		syncs.Wait()
+	}
+	assert.NoError(t, r.client.Close(), "every failure has been reported")
 }

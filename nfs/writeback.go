@@ -13,6 +13,8 @@ import (
 const (
 	// After so many COMMITs in a row that show data lost, WRITEs ask for FILE_SYNC; and after so many, they fail.
 	mismatchesBeforeFileSync, mismatchesBeforeFailure = 2, 5
+	// Unstable WRITEs are tried again when the queue is empty, or after so many with FILE_SYNC.
+	fileSyncsBeforeRetry = 256
 
 	// lingerTime is how long data waits for more, or for a flush, before it is made stable anyway.
 	lingerTime = 5 * time.Second
@@ -80,8 +82,14 @@ func (ino *inode) becomeBusy() {
 func (ino *inode) becomeIdle() {
 	ino.timer.Stop()
 	ino.end = 0
+	ino.retryUnstable()
+	ino.handles.client.inodes.noteDrain(ino.handle)
 	ino.handles.client.inodes.refer(ino, -1)
 }
+
+// retryUnstable ends the fallback to FILE_SYNC, under which no COMMIT could show that the server has recovered.
+// If it has not, the next COMMIT brings the fallback back.
+func (ino *inode) retryUnstable() { ino.mismatches = min(ino.mismatches, mismatchesBeforeFileSync-1) }
 
 // send writes one extent, in as many WRITEs as the server needs.
 func (ino *inode) send(e *extent, fileSync bool) {
@@ -104,6 +112,10 @@ func (ino *inode) send(e *extent, fileSync bool) {
 	e.finishWrite(state, verifier, torn)
 	if err != nil {
 		ino.fail(e.epoch, err)
+	} else if state == stable {
+		if ino.fileSyncs++; ino.fileSyncs >= fileSyncsBeforeRetry {
+			ino.retryUnstable()
+		}
 	}
 	ino.pump()
 }
@@ -123,7 +135,7 @@ func (ino *inode) commit(by *writer) {
 	case ino.mismatches+1 == mismatchesBeforeFailure:
 		ino.fail(by.epoch, protocolError(nfs3.ProcCommit, "the server keeps losing data, even with FILE_SYNC"))
 	default:
-		ino.mismatches++
+		ino.mismatches, ino.fileSyncs = ino.mismatches+1, 0
 	}
 	ino.pump()
 }

@@ -1,0 +1,126 @@
+package nfs
+
+import (
+	"io/fs"
+	"sync"
+)
+
+// This file orders the methods of a File against each other and against Close. No method waits for another except
+// in a way that its own context can end.
+
+// A usage counts the methods that are under way on an open file. Its mutex is never held while waiting.
+type usage struct {
+	mu      sync.Mutex
+	closed  bool
+	methods int // Whichever of them returns last on a closed file releases it.
+	writes  int // Close waits for these methods, so that it covers their data.
+	// written is made by Close if there are writes, and closed when the last of them returns.
+	written chan struct{}
+}
+
+// enter starts a method, unless f is closed. If it returns nil, the caller must call leave.
+func (f *File) enter() error {
+	f.use.mu.Lock()
+	defer f.use.mu.Unlock()
+	if f.use.closed {
+		return fs.ErrClosed
+	}
+	f.use.methods++
+	return nil
+}
+
+func (f *File) leave() {
+	f.use.mu.Lock()
+	f.use.methods--
+	last := f.use.closed && f.use.methods == 0
+	f.use.mu.Unlock()
+	if last {
+		f.ahead.discard()
+		f.shared.discard()
+		f.inode.handles.client.inodes.refer(f.inode, -1)
+	}
+}
+
+// enterWrite is enter for a method that adds data. If it returns nil, the caller must call leaveWrite.
+func (f *File) enterWrite() error {
+	f.use.mu.Lock()
+	defer f.use.mu.Unlock()
+	if f.use.closed {
+		return fs.ErrClosed
+	}
+	f.use.methods++
+	f.use.writes++
+	return nil
+}
+
+func (f *File) leaveWrite() {
+	f.use.mu.Lock()
+	if f.use.writes--; f.use.writes == 0 && f.use.written != nil {
+		close(f.use.written)
+	}
+	f.use.mu.Unlock()
+	f.leave()
+}
+
+// enterClose is enter for Close, after which no other method can start.
+func (f *File) enterClose() error {
+	f.use.mu.Lock()
+	defer f.use.mu.Unlock()
+	if f.use.closed {
+		return fs.ErrClosed
+	}
+	f.use.closed = true
+	f.use.methods++
+	if f.use.writes > 0 {
+		f.use.written = make(chan struct{})
+	}
+	return nil
+}
+
+// awaitWrites waits for the writes that were under way at enterClose.
+func (f *File) awaitWrites() error {
+	if f.use.written == nil {
+		return nil
+	}
+	select {
+	case <-f.use.written:
+		return nil
+	case <-f.ctx.Done():
+		return f.ctx.Err()
+	}
+}
+
+// usable says why f can no longer be used.
+func (f *File) usable() error {
+	f.use.mu.Lock()
+	closed := f.use.closed
+	f.use.mu.Unlock()
+	switch {
+	case closed:
+		return fs.ErrClosed
+	case f.inode.handles.client.closing.Load():
+		return errClientClosed
+	}
+	return f.ctx.Err()
+}
+
+// lockOffset is enter for a method that uses the file's offset, which one method at a time may do.
+// If it returns nil, the caller must call unlockOffset.
+func (f *File) lockOffset() error {
+	if err := f.enter(); err != nil {
+		return err
+	}
+	select {
+	case f.offsetLock <- struct{}{}:
+		f.offset = max(f.offset-f.undelivered.Swap(0), 0)
+		return nil
+	case <-f.ctx.Done():
+		f.leave()
+		return f.usable()
+	}
+}
+
+func (f *File) unlockOffset() {
+	<-f.offsetLock
+	f.leave()
+}
