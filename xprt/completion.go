@@ -19,20 +19,32 @@ func (c *conn) handle(completions []verbs.Completion) {
 		case errors.Is(done.Err, verbs.ErrFlushed): // The monitor has the cause from the queue pair.
 		case done.Err != nil:
 			c.fail(fmt.Errorf("%v: %w", done.Op, done.Err))
-		case done.Op == verbs.OpReceive:
+		case done.Op != verbs.OpReceive:
+			c.retire(done.ID)
+		case c.claimReceive(done.ID):
 			if s := c.receive(done); s != nil {
 				c.revoke(s)
 			}
-		default:
-			c.retire(done.ID)
 		}
 	}
+}
+
+// claimReceive reports whether id is that of a Receive that has not completed before. The low 32 bits of an ID are the
+// buffer's index, and the rest count its postings. A repeated completion must not post the buffer a second time.
+func (c *conn) claimReceive(id uint64) bool {
+	posting := &c.postings[uint32(id)]
+	if posting.ID != id {
+		return false
+	}
+	posting.ID += 1 << 32
+	return true
 }
 
 func (c *conn) retire(id uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.ended {
+	// A repeated completion must not finish the revocation of the next call in its slot.
+	if c.ended || id>>slotBits <= c.gate.retired {
 		return
 	}
 	c.gate.retire(id >> slotBits)
@@ -43,7 +55,7 @@ func (c *conn) retire(id uint64) {
 
 // receive takes in one message. It returns the slot, if any, whose revocation must be posted.
 func (c *conn) receive(done *verbs.Completion) *slot {
-	index, h := int(done.ID), &c.received
+	index, h := int(uint32(done.ID)), &c.received
 	body, err := h.Parse(c.receives[index].bytes[:done.Length])
 
 	c.mu.Lock()
