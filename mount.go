@@ -149,13 +149,22 @@ func (m *mounter) settings(g *grant) (root nfs.Handle, config nfs.Config, _ *Err
 	return root, config, nil
 }
 
+// ClientConfig returns the settings that [Mount] takes from o for its client. It is for a program that has a root
+// handle already, and calls [Dial] and [nfs.NewClient] itself.
+func (o *Options) ClientConfig() nfs.Config {
+	config := nfs.Config{
+		ReadSize: transferSize(o.ReadSize), WriteSize: transferSize(o.WriteSize), ReadOnly: o.ReadOnly, Sync: o.Sync,
+	}
+	if o.Security != SecurityNone {
+		config.Credential = o.Identity().Credential()
+	}
+	return config
+}
+
 func (m *mounter) clientConfig(g *grant) (config nfs.Config, err error) {
 	o := &m.options
-	config = nfs.Config{
-		ReadSize: transferSize(o.ReadSize), WriteSize: transferSize(o.WriteSize),
-		ReadOnly: o.ReadOnly, Sync: o.Sync, CloseTimeout: o.Timeout,
-		OnClose: func() error { g.release(); return nil },
-	}
+	config = o.ClientConfig()
+	config.OnClose = func() error { g.release(); return nil }
 	if m.descend {
 		config.Dir, _ = below(g.dir, m.target)
 	}

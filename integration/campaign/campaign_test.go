@@ -24,11 +24,7 @@ var (
 )
 
 func TestFileWorkSurvivesFaults(t *testing.T) {
-	c := campaign{reached: map[string]int{}}
-	// The harness looks for leaks in the whole process, so seeds with sockets run alone.
-	c.playAll(t, harness.IWARP, 1)
-	// Here synctest finds a goroutine that outlives its seed.
-	c.playAll(t, harness.InProcess, runtime.GOMAXPROCS(0))
+	c := playCampaign(t, *seeds, newScenario)
 	if c.ran >= fullCampaign {
 		for _, goal := range goals() {
 			assert.Positive(t, c.reached[goal], "the campaign never reached: %s", goal)
@@ -37,8 +33,31 @@ func TestFileWorkSurvivesFaults(t *testing.T) {
 	}
 }
 
+// A server whose calls can be given faults takes none of its fast paths, so those need seeds of their own.
+func TestFileWorkSurvivesAdapterFaultsOnTheServersFastPath(t *testing.T) {
+	const share = 5
+	c := playCampaign(t, (*seeds+share-1)/share, newFastPathScenario)
+	if c.ran >= fullCampaign/share {
+		for _, goal := range []string{immediateCall, harness.CutLink().String(), harness.StallRequest().String()} {
+			assert.Positive(t, c.reached[goal], "the campaign never reached: %s", goal)
+		}
+	}
+}
+
+func playCampaign(t *testing.T, seeds uint64, scenario func(seed uint64) *scenario) *campaign {
+	c := &campaign{seeds: seeds, scenario: scenario, reached: map[string]int{}}
+	// The harness looks for leaks in the whole process, so seeds with sockets run alone.
+	c.playAll(t, harness.IWARP, 1)
+	// Here synctest finds a goroutine that outlives its seed.
+	c.playAll(t, harness.InProcess, runtime.GOMAXPROCS(0))
+	return c
+}
+
 // A campaign counts what its seeds have reached.
 type campaign struct {
+	seeds    uint64
+	scenario func(seed uint64) *scenario
+
 	mu      sync.Mutex
 	ran     int
 	reached map[string]int
@@ -48,8 +67,8 @@ type campaign struct {
 func (c *campaign) playAll(t *testing.T, link harness.Link, atOnce int) {
 	var playing errgroup.Group
 	playing.SetLimit(atOnce)
-	for i := range *seeds {
-		if r := (&run{scenario: newScenario(*first + i)}); r.config.Link == link {
+	for i := range c.seeds {
+		if r := (&run{scenario: c.scenario(*first + i)}); r.config.Link == link {
 			playing.Go(func() error {
 				t.Run(fmt.Sprint("seed=", r.seed), func(t *testing.T) {
 					defer c.tally(r)
@@ -70,12 +89,19 @@ func (c *campaign) tally(r *run) {
 	c.reached[r.config.Server.Personality.String()]++
 	c.reached[cancelledRead] += int(r.cancelled.Load())
 	c.reached[failedCall] += int(r.failures.Load())
+	if h := r.harness.Load(); h != nil {
+		c.reached[immediateCall] += int(h.Server.Stats().ImmediateCalls)
+	}
 	for _, event := range r.events() {
 		c.reached[event.Fault]++
 	}
 }
 
-const cancelledRead, failedCall = "a read that was cancelled", "a call that a lie failed"
+const (
+	cancelledRead = "a read that was cancelled"
+	failedCall    = "a call that a lie failed"
+	immediateCall = "a call that the server answered on its completion path"
+)
 
 // goals lists what a full campaign must reach.
 func goals() []string {

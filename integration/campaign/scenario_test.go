@@ -119,6 +119,13 @@ func newScenario(seed uint64) *scenario {
 	return s
 }
 
+// newFastPathScenario is newScenario with a server that is not intercepted, so that only the adapter's faults fire.
+func newFastPathScenario(seed uint64) *scenario {
+	s := newScenario(seed)
+	s.config.NoIntercept, s.lying, s.chaos.Faults = true, false, harness.Survivable()
+	return s
+}
+
 func drawOptions(r *rand.Rand, mode reg.Mode) nfsrdma.Options {
 	sizes := []int{0, 0, kib, 4 * kib, 8 * kib, 32 * kib, 64 * kib}
 	return nfsrdma.Options{
@@ -156,12 +163,12 @@ func (s *scenario) String() string {
 	o, srv := &s.config.Options, &s.config.Server
 	return fmt.Sprintf(`seed %d: %s, socket buffers %d
 client: inline=%d credits=%d nconnect=%d rsize=%d wsize=%d crc=%t timeo=%v
-server: %v, %d credits, inline %d
+server: %v, %d credits, inline %d, intercepted %t
 faults: rate %v, limit %d, %d kinds, lying %t
 work: %d workers, %d steps, files of %d bytes
 rerun: go test ./integration/campaign -count 200 -failfast -seeds 1 -first %[1]d`,
 		s.seed, s.adapter(), s.config.SocketBuffer,
 		o.Inline, o.Credits, o.Connections, o.ReadSize, o.WriteSize, o.CRC, o.Timeout,
-		srv.Personality, srv.Credits, srv.Inline,
+		srv.Personality, srv.Credits, srv.Inline, !s.config.NoIntercept,
 		s.chaos.Rate, s.chaos.Limit, len(s.chaos.Faults), s.lying, s.workers, s.steps, s.span)
 }

@@ -51,6 +51,9 @@ type Config struct {
 	Options nfsrdma.Options
 	// Server is the server's, except that Intercept must be nil. Its Personality picks the kind of server.
 	Server server.Config
+	// NoIntercept leaves calls to the server alone, which then answers on the fast paths that it uses outside tests.
+	// Only the adapter's faults can fire, and the calls that reach the server are not checked.
+	NoIntercept bool
 	// Parallel leaves out the checks for leaked goroutines and sockets, which would see those of other tests.
 	Parallel bool
 }
@@ -96,10 +99,12 @@ func New(t T, config Config) *Harness {
 	adapter.Profile, adapter.Audit, adapter.Hooks = config.Profile, true, h.hooks()
 	h.Device = hca.New(adapter)
 
-	// With Receives to spare, a client that overruns its grant is seen and not merely cut off.
-	grant := cmp.Or(max(config.Server.Credits, 0), server.DefaultCredits)
-	h.wire.init(h, uint32(grant))
-	config.Server.Credits, config.Server.Intercept = 2*grant+2, h.intercept
+	if !config.NoIntercept {
+		// With Receives to spare, a client that overruns its grant is seen and not merely cut off.
+		grant := cmp.Or(max(config.Server.Credits, 0), server.DefaultCredits)
+		h.wire.init(h, uint32(grant))
+		config.Server.Credits, config.Server.Intercept = 2*grant+2, h.intercept
+	}
 	h.Server = server.New(config.Server)
 	t.Cleanup(func() { h.finish(serverDevice, leaks) })
 
@@ -127,7 +132,8 @@ func (h *Harness) Transport() rpc.Transport {
 	return h.transport
 }
 
-// Client returns the harness's client, which it mounts over Transport on first use, as root.
+// Client returns the harness's client, which it mounts over Transport on first use. It acts as root, unless
+// the options name a user, a group or no security.
 // Like Transport, call it first from the test's own goroutine.
 func (h *Harness) Client() *nfs.Client {
 	h.t.Helper()
@@ -135,12 +141,13 @@ func (h *Harness) Client() *nfs.Client {
 		return h.client
 	}
 	o := &h.options
+	config := o.ClientConfig()
+	if o.UID == nil && o.GID == nil && o.Security != nfsrdma.SecurityNone {
+		config.Credential = rpc.AuthSys{Machine: "harness"}.Credential()
+	}
 	root, err := nfs.NewHandle(h.Server.Root())
 	if err == nil {
-		h.client, err = nfs.NewClient(context.Background(), h.Transport(), root, nfs.Config{
-			Credential: rpc.AuthSys{Machine: "harness"}.Credential(),
-			ReadSize:   o.ReadSize, WriteSize: o.WriteSize, ReadOnly: o.ReadOnly,
-		})
+		h.client, err = nfs.NewClient(context.Background(), h.Transport(), root, config)
 	}
 	h.refuse(err)
 	return h.client

@@ -20,6 +20,7 @@ type Server struct {
 
 	connections atomic.Uint64
 	open        atomic.Int64
+	immediate   atomic.Uint64
 	accepting   sync.WaitGroup
 
 	// mu is held while connections end, which keeps new ones out meanwhile. A connection never takes it.

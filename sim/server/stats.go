@@ -13,6 +13,9 @@ type Stats struct {
 	NFS map[string]uint64
 	// DuplicateHits is the number of calls that the duplicate request cache answered.
 	DuplicateHits uint64
+	// ImmediateCalls is the number of RDMA calls that were answered on the completion path, without waking a worker.
+	// Under [Config.Intercept] there are none.
+	ImmediateCalls uint64
 	// Connections is the number of connections that clients have asked for, and OpenConnections of those still open.
 	Connections     uint64
 	OpenConnections int
@@ -22,7 +25,7 @@ type Stats struct {
 func (s *Server) Stats() Stats {
 	stats := Stats{
 		Calls: s.dispatcher.Calls(), NFS: map[string]uint64{}, DuplicateHits: s.dispatcher.Hits(),
-		Connections: s.connections.Load(), OpenConnections: int(s.open.Load()),
+		Connections: s.connections.Load(), OpenConnections: int(s.open.Load()), ImmediateCalls: s.immediate.Load(),
 	}
 	for p, n := range stats.Calls {
 		if p.Program == nfs3.Program && p.Version == nfs3.Version {

@@ -37,6 +37,8 @@ type Config struct {
 	Quirks     Quirks
 	// Intercept, if set, takes over each call that has a good header.
 	Intercept func(*Exchange)
+	// ImmediateCalls counts the calls that are answered on the completion path.
+	ImmediateCalls *atomic.Uint64
 }
 
 // Quirks are departures from RFC 8166 and RFC 8797.

@@ -19,6 +19,7 @@ func (c *conn) answerAtOnce(received verbs.Completion) bool {
 		return false
 	}
 	defer w.call.Release()
+	c.ImmediateCalls.Add(1)
 	mistake := w.answer(w.assemble(inline))
 	if err = errors.Join(w.planMistake(mistake), w.rearm(received.ID)); err == nil && !errors.Is(mistake, errIgnored) {
 		if err = w.reply.encode(); err == nil {
