@@ -56,7 +56,15 @@ func arguments(argv []string) []string {
 }
 
 func (a *app) mountCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "mount " + mountOperands, Long: mountHelp, Hidden: true, RunE: a.runMount}
+	cmd := &cobra.Command{
+		Use: "mount " + mountOperands, Long: mountHelp, Hidden: true,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if a.mountFlags.version {
+				return a.printVersion()
+			}
+			return a.runMount(cmd, args)
+		},
+	}
 	a.addMountFlags(cmd)
 	return cmd
 }
@@ -81,10 +89,6 @@ type mountRequest struct {
 }
 
 func (a *app) runMount(cmd *cobra.Command, args []string) error {
-	if a.mountFlags.version {
-		a.printLine("%s", thisVersion())
-		return nil
-	}
 	if err := operands(2, 2)(cmd, args); err != nil {
 		return err
 	}

@@ -65,7 +65,10 @@ func (a *app) rootCommand() *cobra.Command {
 			"  " + program + " ls -l server:/export -o memreg=register",
 		Args: cobra.ArbitraryArgs,
 		RunE: func(root *cobra.Command, args []string) error {
-			if a.mountFlags.version || len(args) > 0 && location.IsRemote(args[0]) {
+			switch {
+			case a.mountFlags.version:
+				return a.printVersion()
+			case len(args) > 0 && location.IsRemote(args[0]):
 				return a.runMount(root, args)
 			}
 			return unknownCommand(root, args)

@@ -24,16 +24,18 @@ func (a *app) versionCommand() *cobra.Command {
 		Use:   "version",
 		Short: "Print the version",
 		Args:  operands(0, 0),
-		RunE: func(*cobra.Command, []string) error {
-			if a.json {
-				return a.printJSON(thisVersion())
-			}
-			a.printLine("%s", thisVersion())
-			return nil
-		},
+		RunE:  func(*cobra.Command, []string) error { return a.printVersion() },
 	}
 	a.addJSONFlag(cmd)
 	return cmd
+}
+
+func (a *app) printVersion() error {
+	if a.json {
+		return a.printJSON(thisVersion())
+	}
+	a.printLine("%s", thisVersion())
+	return nil
 }
 
 func (v version) String() string {
