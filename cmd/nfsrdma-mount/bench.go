@@ -86,14 +86,16 @@ func (f *benchFlags) works() (works []workload.Work, err error) {
 		if w.Kind != workload.Upload && w.Kind != workload.Download {
 			w.Depth = cmp.Or(f.depth, w.Depth)
 		}
-		if err := w.Check(int64(f.size)); err != nil {
-			return nil, fmt.Errorf("--size is too small for %s: %w", w.Kind, err)
-		}
 	}
 	return slices.Compact(works), nil
 }
 
 func (a *app) bench(ctx context.Context, client *nfs.Client, works []workload.Work, f *benchFlags) (err error) {
+	for _, w := range works {
+		if err := w.On(client).Check(int64(f.size)); err != nil {
+			return fmt.Errorf("--size is too small for %s: %w", w.Kind, err)
+		}
+	}
 	name := ".nfsrdma-bench-" + rand.Text()
 	defer func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), benchCleanup)

@@ -44,6 +44,11 @@ func TestBenchRefusesASmallFileBeforeAnyWork(t *testing.T) {
 	assert.Empty(t, got.stdout)
 }
 
+func TestBenchChecksTheSizeAgainstTheBlocksThatItUses(t *testing.T) {
+	table := newRig(t).must("bench", export, "--size", "1M", "--time", "5ms", "--work", "write", "-o", "wsize=65536")
+	assert.Regexp(t, `\nwrite +64 KiB +8 `, table)
+}
+
 func TestBenchCleansUpAfterAFailure(t *testing.T) {
 	r := newRig(t)
 	for line, message := range map[string]string{

@@ -32,10 +32,22 @@ func Create(ctx context.Context, client *nfs.Client, name string, size int64) (*
 	return f, err
 }
 
-// Run measures one work. All but the copies go on for d.
+// On returns w with a block that one READ or WRITE of the client can move.
+func (w Work) On(client *nfs.Client) Work {
+	switch readSize, writeSize := client.Sizes(); w.Kind {
+	case Upload, Download, Getattr:
+	case Write:
+		w.Block = min(w.Block, writeSize)
+	default:
+		w.Block = min(w.Block, readSize)
+	}
+	return w
+}
+
+// Run measures one work, for which the file must pass [Work.Check]. All but the copies go on for d.
 func (f *File) Run(ctx context.Context, w Work, d time.Duration) (Result, error) {
 	handles := f.client.Handles()
-	switch readSize, writeSize := f.client.Sizes(); w.Kind {
+	switch w = w.On(f.client); w.Kind {
 	case Upload:
 		return f.copy(ctx, w, f.upload)
 	case Download:
@@ -46,13 +58,11 @@ func (f *File) Run(ctx context.Context, w Work, d time.Duration) (Result, error)
 			return err
 		})
 	case Write:
-		w.Block = min(w.Block, writeSize)
 		return f.transfer(ctx, w, d, func(p []byte, offset int64) (int, error) {
 			result, err := handles.Write(ctx, f.handle, p, offset, true)
 			return result.N, err
 		})
 	default:
-		w.Block = min(w.Block, readSize)
 		return f.transfer(ctx, w, d, func(p []byte, offset int64) (int, error) {
 			result, err := handles.Read(ctx, f.handle, p, offset)
 			return result.N, err
@@ -62,9 +72,6 @@ func (f *File) Run(ctx context.Context, w Work, d time.Duration) (Result, error)
 
 // transfer borrows its buffers from the transport, if that spares a copy.
 func (f *File) transfer(ctx context.Context, w Work, d time.Duration, move func([]byte, int64) (int, error)) (Result, error) {
-	if err := w.Check(f.size); err != nil {
-		return Result{}, err
-	}
 	data, buffers := Data(w.Block), make([][]byte, w.Depth)
 	for i := range buffers {
 		if lender, ok := f.client.Transport().(rpc.Lender); ok {
