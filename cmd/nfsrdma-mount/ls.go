@@ -17,7 +17,7 @@ import (
 // A lister is one run of ls.
 type lister struct {
 	*app
-	long, all bool
+	long, all, human bool
 	// files holds the operands that are not directories. They come first, as in ls(1).
 	files       []entry
 	directories []listing
@@ -61,6 +61,8 @@ func (a *app) lsCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVarP(&l.long, "long", "l", false, "show mode, links, owner, size and time")
 	cmd.Flags().BoolVarP(&l.all, "all", "a", false, "show names that start with a dot")
+	cmd.Flags().BoolVarP(&l.human, "human-readable", "h", false, "with -l, show sizes such as 1.5K and 234M")
+	cmd.Flags().Bool("help", false, "help for ls") // Cobra would otherwise add it with -h.
 	a.addJSONFlag(cmd)
 	return cmd
 }
@@ -163,7 +165,7 @@ func (l *lister) print(headings bool) error {
 func (l *lister) printEntries(entries []entry) {
 	var lines []string
 	if l.long {
-		lines = longLines(entries, time.Now())
+		lines = longLines(entries, time.Now(), l.human)
 	} else {
 		lines = shortLines(entries, display.Width(l.stdout.to))
 	}

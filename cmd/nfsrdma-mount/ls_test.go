@@ -3,7 +3,9 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"io/fs"
+	"math"
 	"os"
 	"testing"
 	"time"
@@ -34,6 +36,33 @@ func TestLsListsFilesThenDirectories(t *testing.T) {
 	r.must("cp", "-p", "file", top)
 	assert.Regexp(t, fmt.Sprintf(`^-rw-r----- 1 %d \d+ 4 Feb  3  2001 %s/file\n$`, os.Getuid(), top),
 		r.must("ls", "-l", top+"/file"))
+}
+
+func TestLsGivesSizesForPeople(t *testing.T) {
+	r := newRig(t)
+	require.NoError(t, os.WriteFile("big", make([]byte, 1537), 0o666))
+	r.upload("small")
+	assert.Regexp(t, `^-.* \d+ 1\.6K .* big\n-.* \d+    5 .* small\n$`, r.must("ls", "-lh", export+"/top"))
+	assert.Contains(t, r.must("ls", "--json", "-h", export+"/top"), "1537")
+}
+
+// The expected texts are what GNU's ls -lh prints.
+func TestSizesAreRoundedUpAsLsDoes(t *testing.T) {
+	for size, want := range map[int64]string{
+		0: "0", 1023: "1023", 1024: "1.0K", 1025: "1.1K", 10137: "9.9K", 10138: "10K", 10241: "11K",
+		1023 << 10: "1023K", 1023<<10 + 1: "1.0M", 1<<20 + 1: "1.1M", 5 << 40: "5.0T", math.MaxInt64: "8.0E",
+	} {
+		assert.Equal(t, want, humanSize(size), size)
+	}
+}
+
+func TestEveryCommandHasHelpAndOnlyLsTakesItsLetter(t *testing.T) {
+	for _, cmd := range (&app{console: newConsole(io.Discard, io.Discard, nil)}).rootCommand().Commands() {
+		help := execute(t.Context(), cmd.Name(), "--help")
+		assert.Zero(t, help.status)
+		assert.Contains(t, help.stdout, "Usage:")
+		assert.Equal(t, cmd.Name() != "ls", help == execute(t.Context(), cmd.Name(), "-h"), cmd.Name())
+	}
 }
 
 func TestNamesCannotControlTheTerminal(t *testing.T) {

@@ -43,11 +43,32 @@ func describeMode(mode fs.FileMode) (typeName, letters string) {
 	return kind.name, kind.letter + string(perm)
 }
 
-func longLines(entries []entry, now time.Time) []string {
+// humanSize writes a size as GNU's ls -h does: in powers of 1024, rounded up, and with a decimal if it is under 10.
+func humanSize(size int64) string {
+	if size < 1024 {
+		return strconv.FormatInt(size, 10)
+	}
+	n, unit, letters := uint64(size), uint64(1024), "KMGTPE"
+	for n > 1023*unit && len(letters) > 1 {
+		unit, letters = unit*1024, letters[1:]
+	}
+	if tenths := n/unit*10 + (n%unit*10+unit-1)/unit; tenths < 100 {
+		return fmt.Sprintf("%d.%d%c", tenths/10, tenths%10, letters[0])
+	}
+	return fmt.Sprintf("%d%c", (n+unit-1)/unit, letters[0])
+}
+
+func longLines(entries []entry, now time.Time, human bool) []string {
+	size := func(e entry) string {
+		if human {
+			return humanSize(e.Size)
+		}
+		return strconv.FormatInt(e.Size, 10)
+	}
 	var widths [4]int
 	for _, e := range entries {
-		for i, n := range []int64{int64(e.Links), int64(e.UID), int64(e.GID), e.Size} {
-			widths[i] = max(widths[i], len(strconv.FormatInt(n, 10)))
+		for i, text := range []string{fmt.Sprint(e.Links), fmt.Sprint(e.UID), fmt.Sprint(e.GID), size(e)} {
+			widths[i] = max(widths[i], len(text))
 		}
 	}
 	lines := make([]string, len(entries))
@@ -56,8 +77,8 @@ func longLines(entries []entry, now time.Time) []string {
 		if age := now.Sub(e.Modified); age > recent || age < -time.Hour {
 			layout = "Jan _2  2006"
 		}
-		lines[i] = fmt.Sprintf("%s %*d %*d %*d %*d %s %s", e.Mode, widths[0], e.Links, widths[1], e.UID,
-			widths[2], e.GID, widths[3], e.Size, e.Modified.Format(layout), e.Name)
+		lines[i] = fmt.Sprintf("%s %*d %*d %*d %*s %s %s", e.Mode, widths[0], e.Links, widths[1], e.UID,
+			widths[2], e.GID, widths[3], size(e), e.Modified.Format(layout), e.Name)
 		if e.Target != "" {
 			lines[i] += " -> " + e.Target
 		}
