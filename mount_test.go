@@ -188,6 +188,24 @@ func TestMountportSkipsPortmap(t *testing.T) {
 	assert.Zero(t, s.server.Stats().Calls[getport])
 }
 
+func TestLineOfTheKernelWithMountprotoUDPMountsByTCP(t *testing.T) {
+	const line = "rw,relatime,vers=3,rsize=1048576,wsize=1048576,namlen=255,hard,proto=tcp,timeo=600,retrans=2," +
+		"sec=sys,mountaddr=127.0.0.1,mountvers=3,mountport=%d,mountproto=udp,local_lock=none,addr=127.0.0.1"
+	s := newSite(t)
+	tcpPort, udpPort := s.env.mountPort, s.closedPort()
+	s.env.mountPort = s.closedPort()
+	s.mustMount("server:/export", fmt.Sprintf(line, tcpPort))
+
+	// Unless it is told a port, Linux's mountd takes one for UDP and another for TCP.
+	s.addPortmap(map[uint32]uint16{mount3.Program: tcpPort})
+	s.mustMount("server:/export", fmt.Sprintf(line, udpPort))
+
+	o, err := ParseOptions(fmt.Sprintf(line+",mountproto=tcp", udpPort))
+	require.NoError(t, err)
+	_, err = s.mount("server:/export", o)
+	requireFailure(t, err, StageMount, "check mountport=")
+}
+
 func TestUsualPortIsTriedWhenPortmapIsOfNoUse(t *testing.T) {
 	for name, arrange := range map[string]func(*site){
 		"silent":       func(s *site) { s.env.portmapPort, s.env.optionalLimit = s.silentPort(), 100*time.Millisecond },

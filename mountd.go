@@ -25,16 +25,27 @@ type mountd struct {
 }
 
 // dialMountd tries mountport= alone, or else the port that portmap gives and then the usual one.
+// A mountport= that is meant for UDP is only the first to be tried.
 func (e *environment) dialMountd(ctx context.Context, ip netip.Addr, o *Options) (*mountd, *Error) {
-	ports, hint := []uint16{uint16(o.MountPort)}, "check mountport=, and that the server's MOUNT service is running"
-	if o.MountPort == 0 {
-		port, err := e.askPortmap(ctx, ip, mount3.Program, mount3.Version)
-		ports = slices.Compact([]uint16{port, e.mountPort})
-		hint = "check that the server is up and serves NFS version 3, or give its MOUNT port with mountport="
-		if err != nil {
-			ports, hint = ports[1:], err.Error()+"; "+hint
+	if o.MountPort != 0 {
+		const hint = "check mountport=, and that the server's MOUNT service is running"
+		if m, err := e.dialFirstMountd(ctx, ip, o, []uint16{uint16(o.MountPort)}, hint); err == nil || !o.mountPortIsUDP {
+			return m, err
 		}
 	}
+	port, err := e.askPortmap(ctx, ip, mount3.Program, mount3.Version)
+	ports := slices.Compact([]uint16{port, e.mountPort})
+	hint := "check that the server is up and serves NFS version 3, or give its MOUNT port with mountport="
+	if err != nil {
+		ports, hint = ports[1:], err.Error()+"; "+hint
+	}
+	return e.dialFirstMountd(ctx, ip, o, ports, hint)
+}
+
+// dialFirstMountd connects to the first of ports at which MOUNT answers, or returns the first failure with hint.
+func (e *environment) dialFirstMountd(
+	ctx context.Context, ip netip.Addr, o *Options, ports []uint16, hint string,
+) (*mountd, *Error) {
 	m := &mountd{env: e, sourcePort: sourcePorts[o.ReservedPort], credential: o.Identity().Credential()}
 	var first *Error
 	for _, port := range ports {

@@ -26,6 +26,8 @@ type Options struct {
 	MountHost string
 	// MountPort is the port of MOUNT (mountport=). The default is what portmap says, or else 20048.
 	MountPort int
+	// mountPortIsUDP says that MountPort was given for UDP, so that TCP may have another (mountproto=udp).
+	mountPortIsUDP bool
 	// ReservedPort says whether TCP connections come from a port below 1024 (resvport, noresvport).
 	ReservedPort ReservedPort
 	// Connections is the number of connections to spread calls over, up to 16 (nconnect=).

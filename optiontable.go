@@ -45,7 +45,9 @@ var rules = []rule{
 		host(func(o *Options, name string) { o.MountHost = name })},
 	{honoured, "vers=3 nfsvers=3 v3", "NFS version 3, the only one", "vers", nil},
 	{honoured, "mountvers=3", "MOUNT version 3, the only one", "mountvers", nil},
-	{honoured, "mountproto=tcp mountproto=tcp6", "MOUNT always uses TCP", "mountproto", nil},
+	{honoured, "mountproto=tcp mountproto=tcp6", "MOUNT always uses TCP", "", setMountProto},
+	{honoured, "mountproto=udp mountproto=udp6", "As the kernel shows it in /proc/mounts. MOUNT still uses TCP, " +
+		"and its port is looked for as usual if `mountport=` does not answer there", "", setMountProto},
 	{honoured, "resvport noresvport",
 		"TCP connections must, or must not, come from a port below 1024. By default they do if that is permitted", "",
 		toggle(setReservedPort)},
@@ -109,7 +111,6 @@ var rules = []rule{
 		func(o *Options, _, value string) error { o.FUSE.LogFile = value; return nil }},
 
 	{refused, "proto=udp proto=udp6 udp", "NFS runs only over RDMA or TCP", "proto", nil},
-	{refused, "mountproto=udp mountproto=udp6", "MOUNT runs only over TCP", "mountproto", nil},
 	{refused, "vers=N nfsvers=N minorversion=N v2 v4 v4.0 v4.1 v4.2", "only NFS version 3 is spoken (vers=3)", "vers", nil},
 	{refused, "mountvers=N", "only MOUNT version 3 is spoken", "mountvers", nil},
 	{refused, "sec=FLAVORS", "there is no Kerberos, only sec=sys and sec=none", "sec", nil},
@@ -118,7 +119,8 @@ var rules = []rule{
 	{refused, "lock", "there is no lock manager, so other clients would not see a lock", "lock", nil},
 	{refused, "nosymfollow", "symbolic links in a path are followed", "symfollow", nil},
 	{refused, "context=LABEL fscontext=LABEL defcontext=LABEL rootcontext=LABEL", "SELinux labels are not applied", "", nil},
-	{refused, "remount bind rbind move loop X-mount.subdir=DIR X-mount.idmap=MAP",
+	{refused, "remount", "the options of a mount cannot be changed; unmount it and mount it again", "", nil},
+	{refused, "bind rbind move loop X-mount.subdir=DIR X-mount.idmap=MAP",
 		"a mount is only made anew, from an export", "", nil},
 
 	{harmless, "sharecache nosharecache fsc fsc=TAG nofsc softreval nosoftreval",
@@ -165,6 +167,11 @@ func host(set func(o *Options, name string)) applyFunc {
 func setProto(o *Options, name, value string) error {
 	proto, ipv6 := strings.CutSuffix(cmp.Or(value, name), "6")
 	o.Proto, o.IPv6 = Proto(proto), ipv6
+	return nil
+}
+
+func setMountProto(o *Options, _, value string) error {
+	o.mountPortIsUDP = strings.HasPrefix(value, "udp")
 	return nil
 }
 
