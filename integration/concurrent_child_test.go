@@ -50,7 +50,7 @@ type childCall struct {
 	Op              childOp
 	Path, To        string
 	FD, Flags, Size int
-	// Offset is where an open leaves the file's offset, and where the use of a mapping starts.
+	// Offset is where a read starts, and where an open leaves the file's offset for a write.
 	Offset int64
 	Data   []byte
 }
@@ -139,6 +139,9 @@ func (c *childCall) run() (n int, data []byte, err error) {
 		}
 		n = c.FD
 	case opMapWrite:
+		if c.Offset, err = unix.Seek(c.FD, 0, io.SeekCurrent); err != nil {
+			break
+		}
 		err = c.withMapping(unix.PROT_READ|unix.PROT_WRITE, func(file []byte) error {
 			n = copy(file, c.Data)
 			return unix.Msync(file, c.Flags)
