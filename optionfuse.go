@@ -18,6 +18,8 @@ type FUSEOptions struct {
 	// The least and most time to keep the attributes of files and of directories (acregmin=, acregmax=, acdirmin=,
 	// acdirmax=, actimeo=). [FUSEOptions.CacheTimes] fills in the defaults.
 	FileMin, FileMax, DirMin, DirMax *time.Duration
+	// NoACL leaves the NFSACL protocol unused, so that POSIX ACLs can be neither read nor set (noacl).
+	NoACL bool
 	// LookupCache says which names are kept (lookupcache=).
 	LookupCache LookupCache
 	// LogFile takes the log in place of syslog or standard error (logfile=).

@@ -12,11 +12,9 @@ import (
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
 
-// modifies marks the procedures that a read-only client refuses.
-var modifies = [nfs3.NumProcs]bool{
-	nfs3.ProcSetattr: true, nfs3.ProcWrite: true, nfs3.ProcCreate: true, nfs3.ProcMkdir: true,
-	nfs3.ProcSymlink: true, nfs3.ProcMknod: true, nfs3.ProcRemove: true, nfs3.ProcRmdir: true,
-	nfs3.ProcRename: true, nfs3.ProcLink: true,
+// modifies reports whether a read-only client refuses proc.
+func modifies(proc nfs3.Proc) bool {
+	return proc == nfs3.ProcSetattr || nfs3.ProcWrite <= proc && proc <= nfs3.ProcLink || proc == nfs3.ProcSetACL
 }
 
 // An exchange is the memory of one call, which is pooled so that a steady call allocates nothing.
@@ -49,7 +47,7 @@ func (h Handles) call(ctx context.Context, proc nfs3.Proc, args encodeFunc, resu
 // Only a success reaches result, which may be nil and must keep no view of the reply.
 func (h Handles) callBulk(ctx context.Context, proc nfs3.Proc, args encodeFunc, result decodeFunc, b bulk) (int, error) {
 	c := h.client
-	if c.config.ReadOnly && modifies[proc] {
+	if c.config.ReadOnly && modifies(proc) {
 		return 0, syscall.EROFS
 	}
 	x := exchanges.Get().(*exchange)
@@ -58,7 +56,7 @@ func (h Handles) callBulk(ctx context.Context, proc nfs3.Proc, args encodeFunc, 
 	x.call.Head = args(x.call.Head)
 	start := time.Since(c.born) // This reads one clock, where time.Now reads two.
 	placed, err := x.persist(ctx, c, proc, result)
-	c.counters[proc].record(time.Since(c.born)-start, err)
+	c.counters.of(proc).record(time.Since(c.born)-start, err)
 	return placed, err
 }
 
@@ -74,7 +72,7 @@ func (x *exchange) persist(ctx context.Context, c *Client, proc nfs3.Proc, resul
 		case status != nfs3.ErrJukebox:
 			return 0, Status(status)
 		}
-		c.counters[proc].jukeboxes.Add(1)
+		c.counters.of(proc).jukeboxes.Add(1)
 		select {
 		case <-time.After(delay):
 		case <-ctx.Done():
@@ -88,7 +86,8 @@ func (x *exchange) persist(ctx context.Context, c *Client, proc nfs3.Proc, resul
 func (x *exchange) prepare(proc nfs3.Proc, credential rpc.Credential, b bulk) {
 	// For READ this comes to 536 bytes, which leaves room for a Write list below the least inline threshold.
 	room := rpc.MaxReplyHeaderSize + proc.MaxResult() + b.room
-	procedure := rpc.Procedure{Program: nfs3.Program, Version: nfs3.Version, Number: uint32(proc)}
+	procedure := rpc.Procedure{Version: nfs3.Version}
+	procedure.Program, procedure.Number = proc.Wire()
 	x.call = rpc.Call{
 		Head:    rpc.AppendCall(x.call.Head[:0], procedure, credential),
 		Payload: b.payload,

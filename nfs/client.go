@@ -60,7 +60,7 @@ type Client struct {
 	inodes  inodeTable
 
 	born     time.Time
-	counters [nfs3.NumProcs]procCounters
+	counters counters
 
 	// background is the context of WRITEs and read-ahead: to cancel one of those could cost the connection.
 	background context.Context

@@ -11,6 +11,8 @@ import (
 type Stats struct {
 	// Procedures has every procedure, in the order of their numbers.
 	Procedures []ProcStats `json:"procedures"`
+	// ACLProcedures has GETACL and SETACL, which belong to the NFSACL protocol.
+	ACLProcedures []ProcStats `json:"acl_procedures"`
 }
 
 // ProcStats is about the finished calls of one procedure.
@@ -26,6 +28,18 @@ type ProcStats struct {
 	TotalLatency time.Duration `json:"total_latency_ns"`
 	MeanLatency  time.Duration `json:"mean_latency_ns"`
 	MaxLatency   time.Duration `json:"max_latency_ns"`
+}
+
+type counters struct {
+	nfs [nfs3.NumProcs]procCounters
+	acl [2]procCounters
+}
+
+func (c *counters) of(proc nfs3.Proc) *procCounters {
+	if proc < nfs3.NumProcs {
+		return &c.nfs[proc]
+	}
+	return &c.acl[proc-nfs3.ProcGetACL]
 }
 
 type procCounters struct {
@@ -46,17 +60,23 @@ func (p *procCounters) record(latency time.Duration, err error) {
 
 // Stats returns a snapshot of the client's counters. A call that ends meanwhile may be in only some of them.
 func (c *Client) Stats() Stats {
-	procs := make([]ProcStats, nfs3.NumProcs)
-	for i := range procs {
-		p := &c.counters[i]
+	return Stats{
+		Procedures:    c.counters.snapshot(nfs3.ProcNull, nfs3.ProcCommit),
+		ACLProcedures: c.counters.snapshot(nfs3.ProcGetACL, nfs3.ProcSetACL),
+	}
+}
+
+func (c *counters) snapshot(first, last nfs3.Proc) (procs []ProcStats) {
+	for proc := first; proc <= last; proc++ {
+		p := c.of(proc)
 		s := ProcStats{
-			Name: nfs3.Proc(i).String(), Errors: p.errors.Load(), Jukeboxes: p.jukeboxes.Load(),
+			Name: proc.String(), Errors: p.errors.Load(), Jukeboxes: p.jukeboxes.Load(),
 			TotalLatency: time.Duration(p.total.Load()), MaxLatency: time.Duration(p.longest.Load()),
 		}
 		if s.Calls = p.calls.Load(); s.Calls > 0 {
 			s.MeanLatency = s.TotalLatency / time.Duration(s.Calls)
 		}
-		procs[i] = s
+		procs = append(procs, s)
 	}
-	return Stats{procs}
+	return procs
 }

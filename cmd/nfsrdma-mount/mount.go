@@ -175,7 +175,7 @@ func (r mountRequest) config(ctx context.Context, client *nfs.Client, logger *sl
 	config := fusefs.Config{
 		Source: r.operand, AllowOther: o.AllowOther, ReadOnly: r.options.ReadOnly,
 		Suid: o.Suid, Dev: o.Dev, NoExec: o.NoExec,
-		Sync: r.options.Sync || o.NoAttributeCache, NoCloseToOpen: o.NoCloseToOpen,
+		Sync: r.options.Sync || o.NoAttributeCache, NoCloseToOpen: o.NoCloseToOpen, NoACL: o.NoACL,
 		LookupCache: map[nfsrdma.LookupCache]fusefs.LookupCache{
 			nfsrdma.LookupAll: fusefs.LookupAll, nfsrdma.LookupPositive: fusefs.LookupPositive,
 			nfsrdma.LookupNone: fusefs.LookupNone,

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -91,7 +92,7 @@ func (a *app) printReport(r *mountReport) {
 	milliseconds := func(d time.Duration) string { return fmt.Sprintf("%.3f", d.Seconds()*1000) }
 	a.printLine("")
 	a.printLine(row, "Procedure", "Calls", "Errors", "Mean ms", "Max ms")
-	for _, p := range r.Procedures {
+	for _, p := range slices.Concat(r.Procedures, r.ACLProcedures) {
 		if p.Calls > 0 {
 			a.printLine(row, p.Name, p.Calls, p.Errors, milliseconds(p.MeanLatency), milliseconds(p.MaxLatency))
 		}

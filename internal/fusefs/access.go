@@ -27,18 +27,14 @@ type grant struct {
 // permit returns nil if the server gives the caller all of the wanted rights on n. A refusal is never taken from
 // the cache.
 func (fs *fileSystem) permit(ctx context.Context, n *node, want nfs.Rights) error {
-	credential := fs.client.Credential(ctx)
-	if fs.granted(n, credential)&want == want {
+	if rights, _ := fs.granted(n, fs.client.Credential(ctx)); rights&want == want {
 		return nil
 	}
-	asked := fs.now()
-	rights, err := fs.handles.Access(ctx, n.handle, allRights)
+	rights, err := fs.askRights(ctx, n)
 	if err != nil {
 		return err
 	}
 	fs.mu.Lock()
-	n.grants = slices.DeleteFunc(n.grants, func(g grant) bool { return g.credential == credential })
-	n.grants = append(n.grants[max(len(n.grants)+1-maxGrants, 0):], grant{credential, rights, asked})
 	regular := n.attr.Mode.IsRegular()
 	fs.mu.Unlock()
 	switch lacking := want &^ rights; {
@@ -53,20 +49,35 @@ func (fs *fileSystem) permit(ctx context.Context, n *node, want nfs.Rights) erro
 	return syscall.EACCES
 }
 
+// askRights asks the server what the caller may do to n.
+func (fs *fileSystem) askRights(ctx context.Context, n *node) (nfs.Rights, error) {
+	credential, asked := fs.client.Credential(ctx), fs.now()
+	rights, err := fs.handles.Access(ctx, n.handle, allRights)
+	if err != nil {
+		return 0, err
+	}
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	n.grants = slices.DeleteFunc(n.grants, func(g grant) bool { return g.credential == credential })
+	n.grants = append(n.grants[max(len(n.grants)+1-maxGrants, 0):], grant{credential, rights, asked})
+	return rights, nil
+}
+
 // granted returns the rights that are cached. They last while n is known to be unchanged, but no longer than its
 // attributes can: an export's rules and a server's groups change without a trace.
-func (fs *fileSystem) granted(n *node, credential rpc.Credential) nfs.Rights {
+func (fs *fileSystem) granted(n *node, credential rpc.Credential) (_ nfs.Rights, cached bool) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	_, most := fs.lifetimes(n)
 	for _, g := range n.grants {
-		if g.credential == credential && g.asked > n.changedAt && fs.now()-g.asked < most && fs.timeLeft(n) > 0 {
-			return g.rights
+		if g.credential == credential && g.asked > max(n.changedAt, n.setAt) && fs.now()-g.asked < most && fs.timeLeft(n) > 0 {
+			return g.rights, true
 		}
 	}
-	return 0
+	return 0, false
 }
 
+// Access comes only on a mount that is not shared. On a shared one the kernel answers access(2) itself.
 func (fs *fileSystem) Access(cancel <-chan struct{}, in *fuse.AccessIn) fuse.Status {
 	return fs.serve(cancel, &in.InHeader, func(ctx context.Context, n *node) error {
 		execute := nfs.MayExecute

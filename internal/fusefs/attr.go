@@ -13,32 +13,46 @@ import (
 
 // describe returns the attributes of n, and for how long the kernel may keep them. The caller holds fs.mu.
 func (fs *fileSystem) describe(n *node) (fuse.Attr, time.Duration) {
+	left := fs.timeLeft(n)
+	if n.writes.unflushed || fs.droppedLately(n) || fs.hasViews(n) {
+		left = 0
+	}
 	attr := kernelAttr(&n.attr, fs.fsid)
+	attr.Size = uint64(n.size())
 	attr.Nlink -= min(n.hiddenLinks, attr.Nlink)
 	attr.Blksize = fs.blockSize
-	return attr, fs.timeLeft(n)
+	return attr, left
 }
 
-func (fs *fileSystem) replyAttr(n *node, out *fuse.AttrOut) (fresh bool) {
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
+// describeForInode is describe for a reply that only updates the kernel's inode, for a request of the given user.
+// The caller holds fs.mu.
+func (fs *fileSystem) describeForInode(n *node, uid uint32) (fuse.Attr, time.Duration) {
 	attr, left := fs.describe(n)
-	out.Attr = attr
-	out.SetTimeout(left)
-	return left > 0
+	fs.showOwnerView(n, uid, &attr)
+	if fs.withholdsMtime(n) {
+		attr.SetTimes(nil, &n.pages.mtime, nil)
+		return attr, 0
+	}
+	n.pages.mtime = n.attr.Mtime
+	return attr, left
 }
 
 func (fs *fileSystem) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
-	if n, err := fs.node(in.NodeId); err == nil && fs.replyAttr(n, out) {
+	// With a file handle the kernel asks for itself, before a read. Without, it asks for stat or to check rights.
+	forRead := in.Flags()&fuse.FUSE_GETATTR_FH != 0
+	if n, err := fs.node(in.NodeId); err == nil && fs.answersFromCache(n, in.Uid, forRead) {
+		fs.replyAttr(n, in.Uid, forRead, out)
 		return fuse.OK
 	}
 	return fs.serve(cancel, &in.InHeader, func(ctx context.Context, n *node) error {
-		// Only the server can say what time a write has. A failure stays with the file, for its close to report.
-		if writer := fs.dirtyWriter(n); writer != nil {
-			_ = writer.WithContext(ctx).Sync()
+		err := fs.updateAttr(ctx, n, forRead)
+		if err == nil {
+			err = fs.updateView(ctx, n, in.Caller)
 		}
-		err := fs.refresh(ctx, n)
-		fs.replyAttr(n, out)
+		fs.replyAttr(n, in.Uid, forRead, out)
+		if err == nil {
+			return fs.showRightsView(ctx, n, in.Caller, &out.Attr)
+		}
 		fs.mu.Lock()
 		defer fs.mu.Unlock()
 		if n.removed && errors.Is(err, syscall.ESTALE) { // such as a directory or a FIFO that is still open
@@ -49,21 +63,97 @@ func (fs *fileSystem) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *f
 	})
 }
 
+// answersFromCache reports whether a GETATTR needs neither the server nor its caller's credential.
+func (fs *fileSystem) answersFromCache(n *node, uid uint32, forRead bool) bool {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	return fs.isCurrent(n, forRead) && len(n.refused) == 0 && (forRead || !fs.mayNeedView(n, uid))
+}
+
+// isCurrent reports whether the cached attributes will do. Only the server can say what time a write has, but a
+// read does not need that. The caller holds fs.mu.
+func (fs *fileSystem) isCurrent(n *node, forRead bool) bool {
+	return fs.timeLeft(n) > 0 && (forRead || !n.writes.unflushed)
+}
+
+// updateAttr asks the server for the attributes of n, unless those in the cache will do.
+func (fs *fileSystem) updateAttr(ctx context.Context, n *node, forRead bool) error {
+	fs.mu.Lock()
+	current, changedAt := fs.isCurrent(n, forRead), n.changedAt
+	var writer *nfs.File
+	if n.writes.unflushed && len(n.files) > 0 {
+		writer = n.files[0].writer
+	}
+	fs.mu.Unlock()
+	if current {
+		return nil
+	}
+	if writer != nil {
+		_ = writer.WithContext(ctx).Sync() // A failure stays with the file, for a write, fsync or close to report.
+	}
+	err := fs.refresh(ctx, n)
+	fs.mu.Lock()
+	changed := n.changedAt != changedAt
+	fs.mu.Unlock()
+	if changed {
+		fs.awaitDentries(ctx, n)
+	}
+	return err
+}
+
+func (fs *fileSystem) replyAttr(n *node, uid uint32, forRead bool, out *fuse.AttrOut) {
+	fs.mu.Lock()
+	attr, left := fs.describeForInode(n, uid)
+	bypassInode := !forRead && fs.withholdsMtime(n)
+	if bypassInode {
+		attr.SetTimes(nil, &n.attr.Mtime, nil)
+	}
+	fs.mu.Unlock()
+	if bypassInode {
+		fs.kernel.dropAttributes(n.id) // The kernel now gives the reply to stat, and leaves its inode as it is.
+	}
+	out.Attr = attr
+	out.SetTimeout(left)
+}
+
 func (fs *fileSystem) SetAttr(cancel <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
-	return fs.serve(cancel, &in.InHeader, func(ctx context.Context, n *node) error {
-		change := changeOf(in)
-		if change.Size != nil {
-			// A server lets the owner truncate whatever the mode, as it cannot know who has the file open.
-			if f := fs.file(in.Fh); f != nil && f.writable {
-				ctx = nfs.WithCredential(ctx, f.credential)
-			} else if err := fs.permit(ctx, n, nfs.MayModify); err != nil {
-				return err
+	return fs.serve(cancel, &in.InHeader, func(ctx context.Context, n *node) (err error) {
+		began := fs.now()
+		switch change := changeOf(in); {
+		case change == nfs.Change{}: // The kernel only wants set-user-ID bits cleared, which the server does itself.
+			err = fs.updateAttr(ctx, n, true)
+		case change.Size != nil:
+			err = fs.truncate(ctx, n, fs.file(in.Fh), change)
+		default:
+			if fs.flushMappings(n) {
+				fs.mu.Lock()
+				n.writes.change, n.writes.changeID = change, in.Unique
+				fs.mu.Unlock()
 			}
+			err = fs.setattr(ctx, n, change)
 		}
-		err := fs.setattr(ctx, n, change)
-		fs.replyAttr(n, out)
+		fs.mu.Lock()
+		defer fs.mu.Unlock()
+		// The kernel takes this reply's time without dropping its pages, even if another client has changed the file.
+		if n.pages.mtime = n.attr.Mtime; n.changedAt > began && n.pages.filled {
+			go fs.kernel.dropPages(n.id, 0, 0)
+		}
+		attr, left := fs.describeForInode(n, in.Uid)
+		out.Attr = attr
+		out.SetTimeout(left)
 		return err
 	})
+}
+
+// truncate changes the length of n, through the open f unless that is nil.
+func (fs *fileSystem) truncate(ctx context.Context, n *node, f *file, change nfs.Change) error {
+	// A server lets the owner truncate whatever the mode, as it cannot know who has the file open.
+	if f != nil && f.writable {
+		ctx = nfs.WithCredential(ctx, f.credential)
+	} else if err := fs.permit(ctx, n, nfs.MayModify); err != nil {
+		return err
+	}
+	return fs.setattr(ctx, n, change)
 }
 
 func (fs *fileSystem) setattr(ctx context.Context, n *node, change nfs.Change) error {
@@ -71,19 +161,32 @@ func (fs *fileSystem) setattr(ctx context.Context, n *node, change nfs.Change) e
 	err := fs.handles.Observe(func(u nfs.Update) { update = u }).Setattr(ctx, n.handle, change)
 	fs.mu.Lock()
 	fs.settle(n)
-	fs.expire(n)
-	n.grants = nil
+	fs.attributesSet(n)
 	if err == nil && change.Size != nil {
-		n.attr.Size = *change.Size
+		n.writes.end = 0
 	}
 	if update.HasAfter {
+		// The names in a directory do not outlive a change of its mode, even by this mount.
+		if update.HasBefore && sameStamp(update.Before, stampOf(&n.attr)) && !n.attr.Mode.IsDir() {
+			n.attr = update.After
+		}
 		fs.absorb(n, update.After, n.asOf)
+	}
+	if err == nil && change.Size != nil {
+		n.attr.Size = *change.Size
 	}
 	fs.mu.Unlock()
 	if err != nil || update.HasAfter {
 		return err
 	}
 	return fs.refresh(ctx, n)
+}
+
+// attributesSet notes that this mount may have changed the attributes or the ACLs of n. The caller holds fs.mu.
+func (fs *fileSystem) attributesSet(n *node) {
+	fs.expire(n)
+	n.setAt = n.asOf
+	n.forgetRights()
 }
 
 func (fs *fileSystem) Readlink(cancel <-chan struct{}, in *fuse.InHeader) (target []byte, status fuse.Status) {

@@ -27,7 +27,7 @@ func (fs *fileSystem) lifetimes(n *node) (least, most time.Duration) {
 
 // timeLeft returns for how much longer the attributes of n may be used. The caller holds fs.mu.
 func (fs *fileSystem) timeLeft(n *node) time.Duration {
-	if n.asOf < fs.staleAt {
+	if fs.settle(n); n.asOf < fs.staleAt {
 		return 0
 	}
 	return max(n.asOf+n.lifetime-fs.now(), 0)
@@ -36,35 +36,49 @@ func (fs *fileSystem) timeLeft(n *node) time.Duration {
 // expire notes that this mount has changed n, so that no earlier reply describes it. The caller holds fs.mu.
 func (fs *fileSystem) expire(n *node) { n.asOf, n.lifetime = fs.now(), 0 }
 
-// settle notes it if all that was written to n has reached the server. The caller holds fs.mu.
-func (fs *fileSystem) settle(n *node) {
-	if n.dirty && fs.handles.UnflushedEnd(n.handle) == 0 {
-		n.dirty = false
-		fs.expire(n)
-	}
-}
-
 // absorb takes in the attributes from a call made at asked. The caller holds fs.mu.
 func (fs *fileSystem) absorb(n *node, attr nfs.Attr, asked instant) {
-	if asked < n.asOf {
+	differs := !sameStamp(stampOf(&attr), stampOf(&n.attr)) || !sameRights(&attr, &n.attr)
+	if n.writes.unflushed || asked < n.asOf {
+		// The call overlapped a change by this mount, so it cannot show whether another client made one too.
+		if differs && (n.writes.unflushed || n.lifetime == 0) {
+			n.pages.staleAt = fs.now()
+		}
+		if asked >= n.asOf {
+			n.writes.end = max(n.writes.end, attr.Size)
+			n.takeRights(&attr)
+		}
 		return
 	}
-	least, most := fs.lifetimes(n)
-	if n.dirty {
-		attr.Size = max(attr.Size, n.attr.Size)
-		least, most = 0, 0
-	}
-	switch {
-	case !sameStamp(stampOf(&attr), stampOf(&n.attr)) || !sameRights(&attr, &n.attr):
-		n.changedAt, n.lifetime, n.grants = fs.now(), least, nil
-		fs.handles.DropReadAhead(n.handle)
+	switch least, most := fs.lifetimes(n); {
+	case differs:
+		n.attr, n.lifetime = attr, least
+		fs.changed(n)
 	case asked >= n.asOf+n.lifetime:
 		// The lifetime grows with the time that has shown no change, not with the number of calls.
 		n.lifetime = min(max(2*n.lifetime, least), most)
 	}
-	n.attr, n.asOf = attr, asked
-	fs.settle(n)
+	n.attr, n.asOf, n.writes.end = attr, asked, 0
 }
+
+// changed drops what rests on the attributes of n, since another client has changed the file. The caller holds fs.mu.
+func (fs *fileSystem) changed(n *node) {
+	n.changedAt = fs.now()
+	n.forgetRights()
+	n.pages.staleAt, n.pages.mtime = n.changedAt, n.attr.Mtime
+	fs.handles.DropReadAhead(n.handle)
+	fs.expireDentries(n)
+}
+
+// takeRights takes in the mode and the owners alone.
+func (n *node) takeRights(attr *nfs.Attr) {
+	if !sameRights(attr, &n.attr) {
+		n.attr.Mode, n.attr.UID, n.attr.GID = attr.Mode, attr.UID, attr.GID
+		n.forgetRights()
+	}
+}
+
+func (n *node) forgetRights() { n.grants, n.acls, n.beyondMode = nil, nil, false }
 
 // refresh asks the server for the attributes of n.
 func (fs *fileSystem) refresh(ctx context.Context, n *node) error {
@@ -93,32 +107,6 @@ func (fs *fileSystem) revalidate(ctx context.Context, n *node) error {
 	return fs.refresh(ctx, n)
 }
 
-// validateOpen is the open half of close-to-open. It reports whether the kernel may keep the pages of n.
-func (fs *fileSystem) validateOpen(ctx context.Context, n *node, want nfs.Rights) (keepPages bool, err error) {
-	validate := fs.refresh
-	if fs.config.NoCloseToOpen {
-		validate = fs.revalidate
-	}
-	if err := validate(ctx, n); err != nil {
-		return false, err
-	}
-	// The kernel drops no pages for an open that fails, so nothing may fail once pagesAt has moved.
-	if err := fs.permit(ctx, n, want); err != nil {
-		return false, err
-	}
-	fs.mu.Lock()
-	changedAt, keepPages := n.changedAt, n.changedAt == n.pagesAt
-	fs.mu.Unlock()
-	if !keepPages {
-		// The reply to an open has no attributes. A negative offset spares the pages, so this cannot block.
-		fs.kernel.InodeNotify(n.id, -1, 0)
-	}
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	n.pagesAt = changedAt
-	return keepPages, nil
-}
-
 // dirEdited takes in what a reply says about a directory in which this mount has changed a name.
 func (fs *fileSystem) dirEdited(u nfs.Update) {
 	fs.mu.Lock()
@@ -134,9 +122,10 @@ func (fs *fileSystem) dirEdited(u nfs.Update) {
 		return
 	}
 	fs.doubt(dir)
+	fs.changed(dir)
 }
 
-// doubt ends all that is cached about dir and its names. The caller holds fs.mu.
+// doubt ends what is cached here about dir and its names. The caller holds fs.mu.
 func (fs *fileSystem) doubt(dir *node) {
 	fs.expire(dir)
 	dir.changedAt, dir.editedAt = dir.asOf, dir.asOf

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
@@ -18,11 +19,82 @@ func (fs *fileSystem) identity(caller fuse.Caller) rpc.AuthSys {
 	if caller.Uid == fs.owner && owner.UID != fs.owner {
 		return owner // The owner has asked to be someone else.
 	}
-	// FUSE does not pass the groups on, and a process can change them at any time, so they are read each time.
-	// A caller in another PID namespace has none, and so only fewer rights.
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", caller.Pid))
-	groups := groupsOf(string(status), caller.Uid)
-	return rpc.AuthSys{Machine: owner.Machine, UID: caller.Uid, GID: caller.Gid, Groups: groups}
+	return rpc.AuthSys{Machine: owner.Machine, UID: caller.Uid, GID: caller.Gid, Groups: fs.groups(caller)}
+}
+
+// groups returns the supplementary groups of caller. FUSE does not pass them on, and a process can change them at
+// any time, so they are read each time.
+func (fs *fileSystem) groups(caller fuse.Caller) []uint32 {
+	if !fs.procs.shows(caller.Pid) {
+		fs.warnNamespace.Do(func() {
+			fs.config.Logger.Warn("a caller cannot be seen from this process's PID namespace, so its supplementary " +
+				"groups do not count; run the mount in the callers' PID namespace, with its /proc")
+		})
+	}
+	return groupsOf(fs.procs.read(caller.Pid, "status"), caller.Uid)
+}
+
+// A procFS reads about callers in /proc.
+type procFS struct {
+	// ours is false if /proc belongs to another PID namespace, where a caller's number would be another process's.
+	ours bool
+}
+
+func newProcFS() procFS {
+	self, _ := os.Readlink("/proc/self")
+	return procFS{ours: self == strconv.Itoa(os.Getpid())}
+}
+
+// shows reports whether /proc has the thread. FUSE gives 0 for one outside our PID namespace.
+func (p procFS) shows(pid uint32) bool { return p.ours && pid != 0 }
+
+// read returns a file about a thread, or nothing.
+func (p procFS) read(pid uint32, name string) string {
+	if !p.shows(pid) {
+		return ""
+	}
+	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, name))
+	return string(text)
+}
+
+// killed reports whether a signal is ending the thread, and whether that could be found out.
+func (p procFS) killed(pid uint32) (killed, visible bool) {
+	status := p.read(pid, "status")
+	return fatalSignalPending(status) || exitsBySignal(p.read(pid, "stat")), status != ""
+}
+
+// fatalSignalPending reports whether the text of /proc/PID/status shows a signal that will kill the thread.
+func fatalSignalPending(status string) bool {
+	set := func(key string) uint64 {
+		signals, _ := strconv.ParseUint(strings.TrimSpace(fieldOf(status, key)), 16, 64)
+		return signals
+	}
+	pending := (set("SigPnd") | set("ShdPnd")) &^ (set("SigBlk") | set("SigIgn") | set("SigCgt"))
+	if !slices.Equal(numbersOf(status, "TracerPid"), []uint32{0}) { // A debugger can withhold any other signal.
+		pending &= signalBit(syscall.SIGKILL)
+	}
+	for _, harmless := range []syscall.Signal{
+		syscall.SIGCHLD, syscall.SIGCONT, syscall.SIGURG, syscall.SIGWINCH,
+		syscall.SIGSTOP, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU,
+	} {
+		pending &^= signalBit(harmless)
+	}
+	return pending != 0
+}
+
+func signalBit(s syscall.Signal) uint64 { return 1 << (s - 1) }
+
+// exitsBySignal reports whether the text of /proc/PID/stat is that of a killed process that is closing its files.
+func exitsBySignal(stat string) bool {
+	// The numbers of the fields are those of proc_pid_stat(5). The second is a name, and may hold anything.
+	const stateField, flagsField, exitCodeField, flagExiting = 3, 9, 52, 4
+	fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
+	if len(fields) <= exitCodeField-stateField {
+		return false
+	}
+	flags, _ := strconv.ParseUint(fields[flagsField-stateField], 10, 32)
+	code, _ := strconv.ParseUint(fields[exitCodeField-stateField], 10, 32)
+	return flags&flagExiting != 0 && syscall.WaitStatus(code).Signaled()
 }
 
 // groupsOf returns the supplementary groups in the text of /proc/PID/status, if that is a process of the user.
@@ -34,12 +106,16 @@ func groupsOf(status string, uid uint32) []uint32 {
 }
 
 func numbersOf(status, key string) (numbers []uint32) {
-	_, rest, _ := strings.Cut(status, "\n"+key+":")
-	line, _, _ := strings.Cut(rest, "\n")
-	for field := range strings.FieldsSeq(line) {
+	for field := range strings.FieldsSeq(fieldOf(status, key)) {
 		if n, err := strconv.ParseUint(field, 10, 32); err == nil {
 			numbers = append(numbers, uint32(n))
 		}
 	}
 	return numbers
+}
+
+func fieldOf(status, key string) string {
+	_, rest, _ := strings.Cut(status, "\n"+key+":")
+	line, _, _ := strings.Cut(rest, "\n")
+	return line
 }

@@ -23,7 +23,8 @@ const (
 type Config struct {
 	// Source is the first column of /proc/mounts.
 	Source string
-	// AllowOther lets in users other than the owner. It usually goes with PerCaller.
+	// AllowOther lets in users other than the owner. It usually goes with PerCaller. With either, the kernel checks
+	// modes and ACLs before the server does.
 	AllowOther bool
 	// ReadOnly, Suid, Dev and NoExec are the options ro, suid, dev and noexec of mount(8).
 	ReadOnly, Suid, Dev, NoExec bool
@@ -31,6 +32,8 @@ type Config struct {
 	Sync bool
 	// NoCloseToOpen lets open trust cached attributes. Close still flushes.
 	NoCloseToOpen bool
+	// NoACL leaves the NFSACL protocol unused.
+	NoACL bool
 	// Attributes are cached for the least time at first, and for up to the most while they do not change.
 	FileMin, FileMax, DirMin, DirMax time.Duration
 	LookupCache                      LookupCache

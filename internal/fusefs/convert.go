@@ -2,7 +2,9 @@ package fusefs
 
 import (
 	"io/fs"
+	"math"
 	"syscall"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
@@ -94,8 +96,20 @@ func changeOf(in *fuse.SetAttrIn) (c nfs.Change) {
 		c.Size = new(int64(size))
 		return c // The server stamps a truncation itself, and would let only the owner ask for that.
 	}
-	c.Atime, _ = in.GetATime()
-	c.Mtime, _ = in.GetMTime()
+	if in.Valid&fuse.FATTR_ATIME != 0 {
+		c.Atime = clampTime(int64(in.Atime), in.Atimensec)
+	}
+	if in.Valid&fuse.FATTR_MTIME != 0 {
+		c.Mtime = clampTime(int64(in.Mtime), in.Mtimensec)
+	}
 	c.AtimeNow, c.MtimeNow = in.Valid&fuse.FATTR_ATIME_NOW != 0, in.Valid&fuse.FATTR_MTIME_NOW != 0
 	return c
+}
+
+// clampTime returns the nearest time that NFSv3 has. As in Linux, the first and the last second have no fraction.
+func clampTime(sec int64, nsec uint32) time.Time {
+	if sec <= 0 || sec >= math.MaxUint32 {
+		return time.Unix(min(max(sec, 0), math.MaxUint32), 0)
+	}
+	return time.Unix(sec, int64(nsec))
 }

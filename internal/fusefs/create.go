@@ -3,14 +3,13 @@ package fusefs
 import (
 	"context"
 	"errors"
+	"os"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"github.com/nfsrdma/nfsrdma/nfs"
 )
-
-// The kernel has applied the umask to every mode that comes here.
 
 // edit makes calls that change names in the directories. After a failure it is unknown what they hold: the call
 // may have run unanswered, or been refused because the cache was wrong.
@@ -26,52 +25,56 @@ func (fs *fileSystem) edit(calls func(nfs.Handles) error, dirs ...*node) error {
 	return err
 }
 
-// A maker makes a file with the given name.
-type maker func(context.Context, nfs.Handles, nfs.Name) (nfs.Node, error)
+// A maker makes a file with the given name and mode.
+type maker func(nfs.Handles, context.Context, nfs.Name, os.FileMode) (nfs.Node, error)
 
-func (fs *fileSystem) add(ctx context.Context, dir *node, base string, out *fuse.EntryOut, m maker) (*node, error) {
+// add makes a file. The kernel leaves it to us to apply the umask to mode.
+func (fs *fileSystem) add(ctx context.Context, e entry, mode, umask uint32, m maker) (*node, error) {
+	mode, err := fs.creationMode(ctx, e.dir, mode, umask)
+	if err != nil {
+		return nil, err
+	}
 	var made nfs.Node
 	if err := fs.edit(func(h nfs.Handles) (err error) {
-		made, err = m(ctx, h, dir.child(base))
+		made, err = m(h, ctx, e.dir.child(e.base), fileMode(mode))
 		return err
-	}, dir); err != nil {
+	}, e.dir); err != nil {
 		return nil, err
 	}
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	return fs.enter(dir, base, made, fs.now(), out), nil
+	fs.noteOwner(e.uid, made.Attr.UID)
+	return fs.enter(e, made, fs.now()), nil
 }
 
 func (fs *fileSystem) serveAdd(
-	cancel <-chan struct{}, in *fuse.InHeader, base string, out *fuse.EntryOut, m maker,
+	cancel <-chan struct{}, in *fuse.InHeader, base string, out *fuse.EntryOut, mode, umask uint32, m maker,
 ) fuse.Status {
 	return fs.serve(cancel, in, func(ctx context.Context, dir *node) error {
-		_, err := fs.add(ctx, dir, base, out, m)
+		_, err := fs.add(ctx, entry{dir, base, in.Uid, out}, mode, umask, m)
 		return err
 	})
 }
 
 func (fs *fileSystem) Mkdir(cancel <-chan struct{}, in *fuse.MkdirIn, base string, out *fuse.EntryOut) fuse.Status {
-	return fs.serveAdd(cancel, &in.InHeader, base, out,
-		func(ctx context.Context, h nfs.Handles, name nfs.Name) (nfs.Node, error) {
-			return h.Mkdir(ctx, name, fileMode(in.Mode))
-		})
+	return fs.serveAdd(cancel, &in.InHeader, base, out, in.Mode, in.Umask, nfs.Handles.Mkdir)
 }
 
 func (fs *fileSystem) Mknod(cancel <-chan struct{}, in *fuse.MknodIn, base string, out *fuse.EntryOut) fuse.Status {
 	major, minor := unpackDevice(in.Rdev)
-	return fs.serveAdd(cancel, &in.InHeader, base, out,
-		func(ctx context.Context, h nfs.Handles, name nfs.Name) (nfs.Node, error) {
-			return h.Mknod(ctx, name, fileMode(in.Mode), major, minor)
+	return fs.serveAdd(cancel, &in.InHeader, base, out, in.Mode, in.Umask,
+		func(h nfs.Handles, ctx context.Context, name nfs.Name, mode os.FileMode) (nfs.Node, error) {
+			return h.Mknod(ctx, name, mode, major, minor)
 		})
 }
 
 func (fs *fileSystem) Symlink(
 	cancel <-chan struct{}, in *fuse.InHeader, target, base string, out *fuse.EntryOut,
 ) fuse.Status {
-	return fs.serveAdd(cancel, in, base, out, func(ctx context.Context, h nfs.Handles, name nfs.Name) (nfs.Node, error) {
-		return h.Symlink(ctx, target, name)
-	})
+	return fs.serveAdd(cancel, in, base, out, syscall.S_IFLNK, 0,
+		func(h nfs.Handles, ctx context.Context, name nfs.Name, _ os.FileMode) (nfs.Node, error) {
+			return h.Symlink(ctx, target, name)
+		})
 }
 
 func (fs *fileSystem) Link(cancel <-chan struct{}, in *fuse.LinkIn, base string, out *fuse.EntryOut) fuse.Status {
@@ -89,7 +92,7 @@ func (fs *fileSystem) Link(cancel <-chan struct{}, in *fuse.LinkIn, base string,
 		n.attr.Nlink++
 		n.lookups++
 		fs.record(dir, base, n, fs.now())
-		fs.replyEntry(dir, n, out)
+		fs.replyEntry(entry{dir, base, in.Uid, out}, n)
 		return nil
 	})
 }
@@ -100,23 +103,21 @@ func (fs *fileSystem) Create(cancel <-chan struct{}, in *fuse.CreateIn, base str
 		create = nfs.Handles.CreateExclusive
 	}
 	return fs.serve(cancel, &in.InHeader, func(ctx context.Context, dir *node) error {
-		n, err := fs.add(ctx, dir, base, &out.EntryOut,
-			func(ctx context.Context, h nfs.Handles, name nfs.Name) (nfs.Node, error) {
-				return create(h, ctx, name, fileMode(in.Mode))
-			})
+		e := entry{dir, base, in.Uid, &out.EntryOut}
+		n, err := fs.add(ctx, e, in.Mode, in.Umask, create)
 		switch {
 		case err == nil:
 			fs.register(ctx, n, in.Flags, &out.OpenOut) // Whoever makes a file may use it, whatever its mode.
 		case !exclusive && errors.Is(err, syscall.EEXIST):
-			return fs.openExisting(ctx, dir, base, in.Flags, out)
+			return fs.openExisting(ctx, e, in.Flags, out)
 		}
 		return err
 	})
 }
 
 // openExisting finishes a create that found another client's file under the name.
-func (fs *fileSystem) openExisting(ctx context.Context, dir *node, base string, flags uint32, out *fuse.CreateOut) error {
-	n, err := fs.lookup(ctx, dir, base, &out.EntryOut)
+func (fs *fileSystem) openExisting(ctx context.Context, e entry, flags uint32, out *fuse.CreateOut) error {
+	n, err := fs.lookup(ctx, e)
 	if errors.Is(err, syscall.ENOENT) {
 		return syscall.ESTALE // The kernel starts again.
 	} else if err != nil {
@@ -136,6 +137,6 @@ func (fs *fileSystem) openExisting(ctx context.Context, dir *node, base string, 
 	}
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	fs.replyEntry(dir, n, &out.EntryOut)
+	fs.replyEntry(e, n)
 	return nil
 }

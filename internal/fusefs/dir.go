@@ -41,9 +41,10 @@ type listed struct {
 
 func (fs *fileSystem) OpenDir(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
 	return fs.serve(cancel, &in.InHeader, func(ctx context.Context, dir *node) error {
-		if _, err := fs.validateOpen(ctx, dir, nfs.MayRead); err != nil {
+		if err := fs.validateOpen(ctx, dir, nfs.MayRead); err != nil {
 			return err
 		}
+		fs.publishDir(ctx, dir)
 		fs.mu.Lock()
 		defer fs.mu.Unlock()
 		out.Fh = fs.newID()
@@ -69,7 +70,7 @@ func (fs *fileSystem) ReadDirPlus(cancel <-chan struct{}, in *fuse.ReadIn, out *
 	if l == nil {
 		return fuse.EBADF
 	}
-	return fs.run(cancel, l.dir, func(ctx context.Context) error {
+	return fs.run(cancel, &in.InHeader, l.dir, func(ctx context.Context) error {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		if in.Offset == 0 || l.entries == nil {
@@ -79,7 +80,7 @@ func (fs *fileSystem) ReadDirPlus(cancel <-chan struct{}, in *fuse.ReadIn, out *
 		if err := fs.readUpTo(nfs.WithCredential(ctx, l.credential), l, max(in.Offset, 2)); err != nil {
 			return err
 		}
-		fs.emit(l, in.Offset, out)
+		fs.emit(l, in, out)
 		return nil
 	})
 }
@@ -142,23 +143,23 @@ func (fs *fileSystem) addPage(l *listing, page nfs.DirPage, asked instant) {
 	}
 }
 
-// emit gives the kernel the entries from an index on, as far as they fit.
-func (fs *fileSystem) emit(l *listing, from uint64, out *fuse.DirEntryList) {
+// emit gives the kernel the entries that it asks for, as far as they fit.
+func (fs *fileSystem) emit(l *listing, in *fuse.ReadIn, out *fuse.DirEntryList) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	// A page from before a change could bring a removed name back to life.
 	current := l.asked > max(l.dir.editedAt, l.dir.changedAt, fs.staleAt)
 	pageStart := uint64(len(l.entries) - len(l.page))
-	for i := from; i < uint64(len(l.entries)); i++ {
-		entry := l.entries[i]
-		entry.Off = i + 1
-		slot := out.AddDirLookupEntry(entry)
+	for i := in.Offset; i < uint64(len(l.entries)); i++ {
+		listed := l.entries[i]
+		listed.Off = i + 1
+		slot := out.AddDirLookupEntry(listed)
 		if slot == nil {
 			return
 		}
 		if current && i >= pageStart {
 			if e := &l.page[i-pageStart]; e.HasAttr && e.Handle != (nfs.Handle{}) {
-				fs.enter(l.dir, e.Name, e.Node, l.asked, slot)
+				fs.enter(entry{l.dir, e.Name, in.Uid, slot}, e.Node, l.asked)
 			}
 		}
 	}

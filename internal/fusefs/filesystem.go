@@ -22,11 +22,16 @@ type fileSystem struct {
 	config    Config
 	client    *nfs.Client
 	handles   nfs.Handles
-	kernel    *fuse.Server
+	kernel    kernel
 	owner     uint32 // the local user who mounted it
 	fsid      uint64 // the root's
 	blockSize uint32
 	epoch     time.Time
+	shared    bool // Several users may use the mount, so the kernel checks their rights too.
+	hasACLs   bool // The server speaks NFSACL, and the mount may use it.
+
+	procs         procFS
+	warnNamespace sync.Once
 
 	// ctx is the parent of every request's context, and abandon ends it.
 	ctx     context.Context
@@ -44,6 +49,7 @@ type fileSystem struct {
 	hidden   map[nfs.Name]hiddenName
 	staleAt  instant            // when the server last said ESTALE
 	retries  map[uint32]instant // when it did so to each thread, lately
+	actsAs   map[uint32]uint32  // for a user, the other user whom the server made the owner of their last new file
 }
 
 // An instant is a reading of the monotonic clock. Zero is before all others.
@@ -58,7 +64,8 @@ func newFileSystem(client *nfs.Client, config Config) (*fileSystem, error) {
 		config:        config, client: client, handles: client.Handles(),
 		owner: uint32(os.Geteuid()), blockSize: uint32(writeSize), epoch: time.Now(),
 		missing: map[nameKey]instant{}, files: map[uint64]*file{}, listings: map[uint64]*listing{},
-		hidden: map[nfs.Name]hiddenName{}, retries: map[uint32]instant{},
+		hidden: map[nfs.Name]hiddenName{}, retries: map[uint32]instant{}, actsAs: map[uint32]uint32{},
+		shared: config.AllowOther || config.PerCaller, procs: newProcFS(),
 	}
 	// Under sec=none there is no identity to carry.
 	fs.config.PerCaller = config.PerCaller && client.Credential(context.Background()).Flavor() == rpc.FlavorSys
@@ -72,11 +79,15 @@ func newFileSystem(client *nfs.Client, config Config) (*fileSystem, error) {
 	}
 	fs.fsid = attr.FSID
 	fs.intern(nfs.Node{Handle: root, Attr: attr}, asked) // The first ID is the root's.
+	if !config.NoACL {
+		_, err := fs.handles.ACLs(ctx, root)
+		fs.hasACLs = err == nil
+	}
 	fs.ctx, fs.abandon = context.WithCancel(context.Background())
 	return fs, nil
 }
 
-func (fs *fileSystem) Init(kernel *fuse.Server) { fs.kernel = kernel }
+func (fs *fileSystem) Init(server *fuse.Server) { fs.kernel = newKernel(server) }
 
 // newID returns an unused number. The caller holds fs.mu.
 func (fs *fileSystem) newID() uint64 {

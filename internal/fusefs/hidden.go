@@ -26,7 +26,7 @@ func (fs *fileSystem) hide(ctx context.Context, n, dir *node, give func(nfs.Name
 	fs.mu.Unlock()
 	err := give(name)
 	// A call with no answer may have run, so its name is kept for removal.
-	if _, refused := errors.AsType[nfs.Status](err); refused || errors.Is(err, syscall.EROFS) {
+	if didNotRun(err) {
 		fs.unhide(name)
 	}
 	return name, err

@@ -4,19 +4,14 @@ import (
 	"context"
 	"errors"
 	"syscall"
-	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"github.com/nfsrdma/nfsrdma/nfs"
 )
 
-const (
-	maxMissing = 4096
-	// sharedNameLifetime bounds a name that is cached for PerCaller. It is short because the kernel's check before
-	// an exclusive create looks like any other lookup.
-	sharedNameLifetime = time.Second
-)
+// maxMissing bounds the names that are remembered not to exist.
+const maxMissing = 4096
 
 // A nameKey is a name in a directory.
 type nameKey struct {
@@ -38,12 +33,14 @@ func (fs *fileSystem) unname(key nameKey) {
 // record notes what a call made at asked found under a name: n, or with nil nothing. The caller holds fs.mu.
 func (fs *fileSystem) record(dir *node, base string, n *node, asked instant) {
 	key := nameKey{dir.id, base}
-	fs.unname(key)
+	if fs.unname(key); n == nil {
+		dir.dentries.cached.remove(base)
+	}
 	switch {
 	case asked < dir.editedAt: // The answer may be from before the edit.
 	case n != nil && fs.nodes.get(n.id) == n:
 		fs.unname(n.name)
-		n.name, n.namedAt, n.removed = key, asked, false
+		n.name, n.removed = key, false
 		fs.names.put(key, n)
 	case n == nil && fs.config.LookupCache == LookupAll && fs.config.DirMax > 0:
 		if len(fs.missing) >= maxMissing {
@@ -53,91 +50,87 @@ func (fs *fileSystem) record(dir *node, base string, n *node, asked instant) {
 	}
 }
 
+// An entry is the answer to a request that finds or makes a name.
+type entry struct {
+	dir  *node
+	base string
+	uid  uint32 // who asked
+	out  *fuse.EntryOut
+}
+
 // enter gives the kernel a reference to what a call made at asked found under a name. The caller holds fs.mu.
-func (fs *fileSystem) enter(dir *node, base string, found nfs.Node, asked instant, out *fuse.EntryOut) *node {
+func (fs *fileSystem) enter(e entry, found nfs.Node, asked instant) *node {
 	n := fs.intern(found, asked)
-	fs.record(dir, base, n, asked)
-	fs.replyEntry(dir, n, out)
+	fs.record(e.dir, e.base, n, asked)
+	if fs.replyEntry(e, n); asked < e.dir.changedAt {
+		e.out.SetEntryTimeout(0) // The answer may be from before the change.
+	}
 	return n
 }
 
-// replyEntry describes n, which is in dir. The caller holds fs.mu.
-func (fs *fileSystem) replyEntry(dir, n *node, out *fuse.EntryOut) {
-	attr, left := fs.describe(n)
-	out.NodeId, out.Attr = n.id, attr
-	out.SetAttrTimeout(left)
-	if !fs.config.PerCaller && fs.config.LookupCache != LookupNone {
-		least, _ := fs.lifetimes(dir)
-		out.SetEntryTimeout(min(left, max(least, dir.lifetime)))
-	}
+// replyEntry describes n under its name. The caller holds fs.mu.
+func (fs *fileSystem) replyEntry(e entry, n *node) {
+	attr, left := fs.describeForInode(n, e.uid)
+	e.out.NodeId, e.out.Attr = n.id, attr
+	e.out.SetAttrTimeout(left)
+	e.out.SetEntryTimeout(fs.cacheDentry(e.dir, e.base, n))
 }
 
 func (fs *fileSystem) Lookup(cancel <-chan struct{}, in *fuse.InHeader, base string, out *fuse.EntryOut) fuse.Status {
 	return fs.serve(cancel, in, func(ctx context.Context, dir *node) error {
+		e := entry{dir, base, in.Uid, out}
 		if fs.retrying(in.Pid) {
-			return fs.lookupAndHold(ctx, dir, base, out)
+			return fs.lookupAndHold(ctx, e)
 		}
-		if answered, err := fs.lookupCached(ctx, dir, base, out); answered {
+		if err := fs.checkMissing(ctx, dir, base); err != nil {
 			return err
 		}
-		_, err := fs.lookup(ctx, dir, base, out)
+		n, err := fs.lookup(ctx, e)
+		switch {
+		case err == nil:
+			fs.awaitDentries(ctx, n)
+		case errors.Is(err, syscall.EACCES) && fs.deferRefusal(e, in.Pid):
+			return nil
+		}
 		return err
 	})
 }
 
-func (fs *fileSystem) lookup(ctx context.Context, dir *node, base string, out *fuse.EntryOut) (*node, error) {
+func (fs *fileSystem) lookup(ctx context.Context, e entry) (*node, error) {
 	asked := fs.now()
-	found, err := fs.handles.Lookup(ctx, dir.child(base))
+	found, err := fs.handles.Lookup(ctx, e.dir.child(e.base))
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	if err == nil {
-		return fs.enter(dir, base, found, asked, out), nil
+		return fs.enter(e, found, asked), nil
 	}
 	if errors.Is(err, syscall.ENOENT) {
-		fs.record(dir, base, nil, asked)
+		fs.record(e.dir, e.base, nil, asked)
 	}
 	return nil, err
 }
 
-// lookupCached answers from the cache, if the directory is unchanged and the caller may search it.
-func (fs *fileSystem) lookupCached(ctx context.Context, dir *node, base string, out *fuse.EntryOut) (bool, error) {
-	fs.mu.Lock()
-	_, known := fs.cachedName(dir, base)
-	fs.mu.Unlock()
-	if !known {
-		return false, nil
+// checkMissing returns ENOENT if the name was missing, its directory is unchanged, and the caller may search that.
+// Names that exist are cached only by the kernel, which asks when it needs the truth.
+func (fs *fileSystem) checkMissing(ctx context.Context, dir *node, base string) error {
+	if !fs.knownMissing(dir, base) {
+		return nil
 	}
 	err := fs.revalidate(ctx, dir)
 	if err == nil && fs.config.PerCaller {
 		err = fs.permit(ctx, dir, nfs.MayLookup)
 	}
-	if err != nil {
-		return true, err
+	if err == nil && fs.knownMissing(dir, base) {
+		return syscall.ENOENT
 	}
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	n, known := fs.cachedName(dir, base)
-	if n == nil {
-		return known, syscall.ENOENT
-	}
-	n.lookups++
-	fs.replyEntry(dir, n, out)
-	return true, nil
+	return err
 }
 
-// cachedName returns the file that has a name, or nil if it is known that none has. Unless PerCaller stops it, the
-// kernel caches the names that exist, and asks only when it needs the truth. The caller holds fs.mu.
-func (fs *fileSystem) cachedName(dir *node, base string) (_ *node, known bool) {
-	key, since, now := nameKey{dir.id, base}, max(dir.changedAt, fs.staleAt), fs.now()
-	if asked, ok := fs.missing[key]; ok {
-		return nil, asked > since && now-asked < fs.config.DirMax
-	}
-	n := fs.names.get(key)
-	if n == nil || !fs.config.PerCaller || fs.config.LookupCache == LookupNone || fs.timeLeft(n) == 0 ||
-		n.namedAt <= since || now-n.namedAt >= min(sharedNameLifetime, fs.config.DirMax) {
-		return nil, false
-	}
-	return n, true
+func (fs *fileSystem) knownMissing(dir *node, base string) bool {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	asked := fs.missing[nameKey{dir.id, base}]
+	return asked > max(dir.changedAt, fs.staleAt) && fs.now()-asked < fs.config.DirMax
 }
 
 // occupant returns the node that has a name, or nil if the kernel knows no such file.

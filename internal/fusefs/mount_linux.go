@@ -24,6 +24,7 @@ func attach(fs fuse.RawFileSystem, dir string, o *fuse.MountOptions) (*fuse.Serv
 	}
 	// The server clears set-user-ID bits. Knowing that, the kernel stops asking for an xattr before each write.
 	o.ExtraCapabilities = fuse.CAP_HANDLE_KILLPRIV | fuse.CAP_HANDLE_KILLPRIV_V2 | fuse.CAP_DIRECT_IO_ALLOW_MMAP
+	o.ExtraCapabilities |= fuse.CAP_DONT_MASK // Below a default ACL the umask does not apply.
 	o.DirectMountStrict = os.Geteuid() == 0
 	o.DirectMountFlags = unix.MS_NOSUID | unix.MS_NODEV
 	if slices.Contains(o.Options, "ro") {

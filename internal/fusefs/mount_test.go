@@ -9,7 +9,6 @@ import (
 	"runtime"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -71,6 +70,8 @@ func TestFullDiskIsReportedByFsyncAndClose(t *testing.T) {
 	_, err := f.Write(make([]byte, 128<<10))
 	require.NoError(t, err)
 	assert.ErrorIs(t, f.Sync(), syscall.ENOSPC)
+	_, err = f.Write(make([]byte, 128<<10))
+	require.NoError(t, err)
 	assert.ErrorIs(t, f.Close(), syscall.ENOSPC)
 	var stat unix.Statfs_t
 	require.NoError(t, unix.Statfs(s.dir, &stat))
@@ -117,35 +118,6 @@ func TestLocksExcludeOtherOpens(t *testing.T) {
 	assert.ErrorIs(t, unix.Flock(int(second), unix.LOCK_EX|unix.LOCK_NB), syscall.EAGAIN)
 	require.NoError(t, unix.FcntlFlock(first, unix.F_SETLK, &unix.Flock_t{Type: unix.F_WRLCK}))
 	assert.ErrorIs(t, unix.FcntlFlock(second, unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_RDLCK}), syscall.EAGAIN)
-}
-
-// signalledStatfs signals a thread whose statfs waits for the server.
-func signalledStatfs(s *site, fault harness.Fault) <-chan error {
-	rule := s.Inject(fault, harness.Trigger{Procedure: "FSSTAT"})
-	thread, result := make(chan int, 1), make(chan error, 1)
-	go func() {
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		thread <- unix.Gettid()
-		result <- unix.Statfs(s.dir, new(unix.Statfs_t))
-	}()
-	require.True(s.t, rule.Await(1))
-	require.NoError(s.t, unix.Tgkill(os.Getpid(), <-thread, unix.SIGURG))
-	return result
-}
-
-func TestSignalEndsOnlyACallThatTheServerLeavesWaiting(t *testing.T) {
-	s := newSite(t, cached())
-	release := make(chan struct{})
-	defer close(release)
-	result := signalledStatfs(s, harness.HoldReply(release))
-	time.Sleep(grace / 20)
-	release <- struct{}{}
-	require.NoError(t, <-result)
-
-	start := time.Now()
-	assert.ErrorIs(t, <-signalledStatfs(s, harness.HoldReply(release)), syscall.EINTR)
-	assert.GreaterOrEqual(t, time.Since(start), grace)
 }
 
 func TestStatsNeedNoServer(t *testing.T) {

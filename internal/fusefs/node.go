@@ -21,23 +21,31 @@ type node struct {
 	// The rest is guarded by fileSystem.mu.
 	lookups uint64 // the kernel's references
 
-	attr     nfs.Attr
-	asOf     instant       // A reply to a call made before this is older than attr.
-	lifetime time.Duration // for how long from asOf attr may be used
-	grants   []grant
+	attr      nfs.Attr      // as the server has them
+	asOf      instant       // A reply to a call made before this is older than attr.
+	lifetime  time.Duration // for how long from asOf attr may be used
+	changedAt instant       // when another client was last found to have changed the file
+	setAt     instant       // when this mount last set an attribute or an ACL
+	grants    []grant
+	acls      *nfs.ACLs // nil if not cached
 
-	changedAt instant // when the file was last found changed, or for a directory, changed by someone else
-	editedAt  instant // when this mount last changed a name in the directory
-	pagesAt   instant // the changedAt that the kernel's pages reflect
+	// beyondMode records that the server gives some user more than the mode and the ACL do.
+	beyondMode bool
+	// refused lists the threads whose next request is to fail: see deferRefusal.
+	refused []uint32
 
-	name    nameKey // the last name under which it was found, if that still holds
-	namedAt instant
+	name     nameKey // the last name under which it was found, if that still holds
+	editedAt instant // when this mount last changed a name in the directory
+	dentries dentries
 
-	opens, readers int
-	dirty          bool          // Some written data may not have reached the server.
-	hiddenLinks    uint32        // of attr.Nlink
-	removed        bool          // This mount took its last name.
-	busy           chan struct{} // see claim
+	writes ownWrites
+	pages  pageCache
+
+	files       []*file
+	opens       int           // files, and lookups that hold it as if it were open
+	hiddenLinks uint32        // of attr.Nlink
+	removed     bool          // This mount took its last name.
+	busy        chan struct{} // see claim
 }
 
 func (fs *fileSystem) node(id uint64) (*node, error) {
@@ -72,6 +80,9 @@ func (fs *fileSystem) Forget(id, count uint64) {
 	}
 	if n.lookups -= min(count, n.lookups); n.lookups > 0 {
 		return
+	}
+	if dir := fs.nodes.get(n.name.dir); dir != nil {
+		dir.dentries.cached.remove(n.name.base)
 	}
 	fs.unname(n.name)
 	fs.nodes.remove(id)

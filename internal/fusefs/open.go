@@ -1,7 +1,6 @@
 package fusefs
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -24,8 +23,12 @@ type file struct {
 	node               *node
 	credential         rpc.Credential
 	readable, writable bool
-	uncached           bool // Its writes go past the kernel's pages.
+	uncached           bool // Its reads and writes go past the kernel's pages.
+	writeState
 }
+
+// mappable reports whether a program can write to f through a mapping.
+func (f *file) mappable() bool { return f.readable && f.writable }
 
 func (fs *fileSystem) file(fh uint64) *file {
 	fs.mu.Lock()
@@ -58,72 +61,110 @@ func (fs *fileSystem) open(ctx context.Context, n *node, flags uint32, out *fuse
 	if err != nil {
 		return err
 	}
-	fs.register(ctx, n, flags, out)
+	f := fs.register(ctx, n, flags, out)
 	release()
-	keepPages, err := fs.validateOpen(ctx, n, rightsToOpen(flags))
+	if err = fs.validateOpen(ctx, n, rightsToOpen(flags)); err == nil {
+		err = fs.validatePages(ctx, f, out)
+	}
 	if err != nil {
 		fs.release(ctx, out.Fh)
+	}
+	return err
+}
+
+// validateOpen is the open half of close-to-open: it asks whether n has changed, and whether the caller may open it.
+func (fs *fileSystem) validateOpen(ctx context.Context, n *node, want nfs.Rights) error {
+	validate := fs.refresh
+	if fs.config.NoCloseToOpen {
+		validate = fs.revalidate
+	}
+	if err := validate(ctx, n); err != nil {
 		return err
 	}
-	if keepPages {
-		out.OpenFlags |= fuse.FOPEN_KEEP_CACHE
+	fs.mu.Lock()
+	unlinked := n.attr.Nlink == 0 && n.attr.Mode.IsRegular()
+	fs.mu.Unlock()
+	if unlinked { // A server may answer for a while about a file that it has removed. The name may be another's now.
+		return syscall.ESTALE
 	}
-	return nil
+	return fs.permit(ctx, n, want)
 }
 
 // register opens n without asking the server.
-func (fs *fileSystem) register(ctx context.Context, n *node, flags uint32, out *fuse.OpenOut) {
+func (fs *fileSystem) register(ctx context.Context, n *node, flags uint32, out *fuse.OpenOut) *file {
 	mode := int(flags & syscall.O_ACCMODE)
 	f := &file{
 		node: n, credential: fs.client.Credential(ctx),
 		readable: mode != syscall.O_WRONLY, writable: mode != syscall.O_RDONLY,
 	}
-	handles := fs.handles.Observe(func(nfs.Update) { n.answered.Store(int64(fs.now())) })
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	f.File = handles.Open(nfs.WithCredential(fs.ctx, f.credential), nfs.Node{Handle: n.handle, Attr: n.attr}, mode)
+	f.File = fs.openData(f, mode)
+	f.writer = f.File
 	if flags&openDirect == 0 {
 		f.EnableReadAhead()
 	}
 	// An append must bypass the pages, since the kernel's idea of the end can be out of date; but an old kernel
 	// could then not map the file. A lone writer bypasses them to save a copy.
-	mappable := fs.kernel.KernelSettings().Flags64()&fuse.CAP_DIRECT_IO_ALLOW_MMAP != 0
-	f.uncached = f.writable && flags&syscall.O_APPEND != 0 && (!f.readable || mappable) || !f.readable && n.readers == 0
+	appends := f.writable && flags&syscall.O_APPEND != 0 && (!f.readable || fs.kernel.mapsUncachedFiles())
+	f.uncached = appends || !f.readable && !slices.ContainsFunc(n.files, func(f *file) bool { return f.readable })
 	if f.uncached {
 		out.OpenFlags |= fuse.FOPEN_DIRECT_IO
 	}
 	if !f.writable {
 		out.OpenFlags |= fuse.FOPEN_NOFLUSH
 	}
-	if n.opens++; f.readable {
-		n.readers++
-	}
+	n.opens++
+	n.files = append(n.files, f)
 	out.Fh = fs.newID()
 	fs.files[out.Fh] = f
+	return f
 }
 
+// openData returns a new way to the data of f. The caller holds fs.mu.
+func (fs *fileSystem) openData(f *file, mode int) *nfs.File {
+	n := f.node
+	handles := fs.handles.Observe(func(u nfs.Update) { fs.absorbWrite(n, u) })
+	attr := n.attr
+	attr.Size = n.size()
+	return handles.Open(nfs.WithCredential(fs.ctx, f.credential), nfs.Node{Handle: n.handle, Attr: attr}, mode)
+}
+
+// Release flushes what was written through a mapping, or by a program that was killed. Nobody is left to tell of a
+// failure.
 func (fs *fileSystem) Release(cancel <-chan struct{}, in *fuse.ReleaseIn) {
-	fs.serveFile(cancel, in.Fh, func(ctx context.Context, _ *file) error {
+	fs.serveFile(cancel, &in.InHeader, in.Fh, func(ctx context.Context, f *file) error {
+		err := fs.flush(ctx, f)
+		if ctx.Err() != nil {
+			return nil // The mount is ending. The file stays open, so that the last flush waits for its data.
+		}
+		if err != nil {
+			fs.logLoss(err)
+		}
 		fs.release(ctx, in.Fh)
 		return nil
 	})
 }
 
-// release closes a file. Only what was written through a mapping can still be unflushed, and nobody is left to tell.
+// release closes a file, without a flush.
 func (fs *fileSystem) release(ctx context.Context, fh uint64) {
-	f := fs.file(fh)
-	view := f.WithContext(ctx)
-	// It is flushed while still open, so that an unmount waits for its data too.
-	if err := cmp.Or(view.Flush(), view.Close()); err != nil {
-		fs.config.Logger.Error("written data may not have reached the server", "error", err)
-	}
 	fs.mu.Lock()
+	f := fs.files[fh]
 	delete(fs.files, fh)
-	if f.readable {
-		f.node.readers--
-	}
+	f.node.files = slices.DeleteFunc(f.node.files, func(other *file) bool { return other == f })
+	writer := f.writer
 	fs.mu.Unlock()
+	closeWithoutFlush(f.File, writer)
 	fs.letGo(ctx, f.node)
+}
+
+// closeWithoutFlush closes files at once. The client goes on sending what they wrote.
+func closeWithoutFlush(files ...*nfs.File) {
+	ended, end := context.WithCancel(context.Background())
+	end()
+	for _, f := range files {
+		f.WithContext(ended).Close()
+	}
 }
 
 // letGo ends one open of n, and with the last one its hidden names.
@@ -142,20 +183,6 @@ func (fs *fileSystem) letGo(ctx context.Context, n *node) {
 	}
 }
 
-// dirtyWriter returns a file through which to flush n, or nil if there is no need.
-func (fs *fileSystem) dirtyWriter(n *node) *file {
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	if fs.settle(n); n.dirty {
-		for _, f := range fs.files {
-			if f.node == n && f.writable {
-				return f
-			}
-		}
-	}
-	return nil
-}
-
 func (fs *fileSystem) openFiles() []*file {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
@@ -165,10 +192,10 @@ func (fs *fileSystem) openFiles() []*file {
 // flushFiles makes stable all that has been written, through mappings too.
 func (fs *fileSystem) flushFiles(ctx context.Context) (err error) {
 	for _, f := range fs.openFiles() {
-		if f.readable && f.writable {
-			fs.kernel.InodeNotify(f.node.id, 0, 0) // The kernel writes dirty pages before it drops them.
+		if f.mappable() {
+			fs.kernel.dropPages(f.node.id, 0, 0)
 		}
-		if flushErr := f.WithContext(ctx).Flush(); !errors.Is(flushErr, os.ErrClosed) {
+		if flushErr := fs.flush(ctx, f); !errors.Is(flushErr, os.ErrClosed) {
 			err = errors.Join(err, flushErr)
 		}
 	}
@@ -178,6 +205,9 @@ func (fs *fileSystem) flushFiles(ctx context.Context) (err error) {
 // closeFiles closes the files whose release the kernel dropped at the unmount. They have been flushed.
 func (fs *fileSystem) closeFiles() {
 	for _, f := range fs.openFiles() {
-		f.Close()
+		fs.mu.Lock()
+		writer := f.writer
+		fs.mu.Unlock()
+		closeWithoutFlush(f.File, writer)
 	}
 }

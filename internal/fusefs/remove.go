@@ -96,6 +96,7 @@ func (fs *fileSystem) Rename(cancel <-chan struct{}, in *fuse.RenameIn, oldBase,
 		}
 		fs.mu.Lock()
 		defer fs.mu.Unlock()
+		newDir.dentries.cached.put(newBase, struct{}{}) // The kernel moves its entry, with the time that it has left.
 		moved := fs.names.get(nameKey{oldDir.id, oldBase})
 		fs.record(oldDir, oldBase, nil, fs.now())
 		if fs.unname(nameKey{newDir.id, newBase}); moved != nil {
@@ -113,28 +114,49 @@ func (fs *fileSystem) renameOverOpen(
 ) error {
 	to := dir.child(base)
 	hidden, err := fs.hide(ctx, open, dir, func(name nfs.Name) error { return h.Link(ctx, open.handle, name) })
-	undo := func() error { return h.Remove(ctx, hidden) }
-	if _, refused := errors.AsType[nfs.Status](err); refused {
-		hidden, err = fs.hide(ctx, open, dir, func(name nfs.Name) error { return h.Rename(ctx, to, name) })
-		undo = func() error { return h.Rename(ctx, hidden, to) }
-		if errors.Is(err, syscall.ENOENT) { // Another client has removed it.
-			return h.Rename(ctx, from, to)
-		}
-		if err != nil {
-			return err
-		}
-		// If the rename fails and cannot be undone, the hidden name is the only one of a file that nobody removed.
-		defer func() {
-			if err != nil {
-				fs.unhide(hidden)
-			}
-		}()
-	}
-	if err != nil {
+	switch {
+	case isRefusal(err):
+		return fs.moveAsideAndRename(ctx, h, from, dir, base, open)
+	case err != nil:
 		return err
 	}
-	if err = h.Rename(ctx, from, to); err != nil && undo() == nil {
+	// ENOENT can be the answer to a resend of a rename that ran, so the link then stays until the last close.
+	err = h.Rename(ctx, from, to)
+	if isRefusal(err) && !errors.Is(err, syscall.ENOENT) && h.Remove(ctx, hidden) == nil {
 		fs.unhide(hidden)
 	}
 	return err
+}
+
+func (fs *fileSystem) moveAsideAndRename(
+	ctx context.Context, h nfs.Handles, from nfs.Name, dir *node, base string, open *node,
+) error {
+	to := dir.child(base)
+	hidden, err := fs.hide(ctx, open, dir, func(name nfs.Name) error { return h.Rename(ctx, to, name) })
+	switch {
+	case errors.Is(err, syscall.ENOENT): // Another client has removed it.
+		return h.Rename(ctx, from, to)
+	case didNotRun(err):
+		return err
+	case err == nil:
+		if err = h.Rename(ctx, from, to); err == nil {
+			return nil
+		}
+		if didNotRun(err) && fs.moveBack(ctx, h, hidden, to) {
+			fs.unhide(hidden)
+			return err
+		}
+	}
+	// The hidden name may be the only one of a file that nobody removed, so the last close must not remove it.
+	fs.unhide(hidden)
+	fs.config.Logger.Warn("a rename failed halfway, and its target may be left under another name",
+		"target", base, "name", hidden.Base, "error", err)
+	return err
+}
+
+// moveBack gives a file its name back, and reports whether it could. It never replaces another file: a server that
+// has restarted can refuse the resend of a rename that ran.
+func (fs *fileSystem) moveBack(ctx context.Context, h nfs.Handles, hidden, to nfs.Name) bool {
+	_, err := h.Lookup(ctx, to)
+	return errors.Is(err, syscall.ENOENT) && h.Rename(ctx, hidden, to) == nil
 }

@@ -4,8 +4,6 @@ import (
 	"context"
 	"maps"
 	"time"
-
-	"github.com/hanwen/go-fuse/v2/fuse"
 )
 
 // After ESTALE the kernel walks the path once more, and only once. A name that this very mount keeps replacing
@@ -30,10 +28,10 @@ func (fs *fileSystem) retrying(pid uint32) bool {
 }
 
 // lookupAndHold is lookup for the second walk.
-func (fs *fileSystem) lookupAndHold(ctx context.Context, dir *node, base string, out *fuse.EntryOut) error {
+func (fs *fileSystem) lookupAndHold(ctx context.Context, e entry) error {
 	for {
-		n, err := fs.lookup(ctx, dir, base, out)
-		if err != nil || out.IsDir() {
+		n, err := fs.lookup(ctx, e)
+		if err != nil || e.out.IsDir() {
 			return err
 		}
 		held, err := fs.hold(ctx, n)

@@ -55,7 +55,7 @@ func mount(client *nfs.Client, dir string, config Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	kernel, err := attach(fs, dir, mountOptions(&config))
+	kernel, err := attach(fs, dir, fs.mountOptions())
 	if err != nil {
 		fs.abandon()
 		return nil, err
@@ -89,14 +89,18 @@ func mountPoint(dir string) (string, error) {
 	return filepath.EvalSymlinks(dir)
 }
 
-func mountOptions(c *Config) *fuse.MountOptions {
+func (fs *fileSystem) mountOptions() *fuse.MountOptions {
+	c := &fs.config
 	o := &fuse.MountOptions{
 		Name: subtype, FsName: c.Source, AllowOther: c.AllowOther,
 		MaxWrite: maxRequest, MaxBackground: maxBackground,
+		EnableAcl:     fs.shared && fs.hasACLs,
 		DisableSplice: true, // The data is in memory already.
 		Logger:        slog.NewLogLogger(c.Logger.Handler(), slog.LevelDebug),
 	}
-	for name, set := range map[string]bool{"ro": c.ReadOnly, "suid": c.Suid, "dev": c.Dev, "noexec": c.NoExec} {
+	for name, set := range map[string]bool{
+		"ro": c.ReadOnly, "suid": c.Suid, "dev": c.Dev, "noexec": c.NoExec, "default_permissions": fs.shared,
+	} {
 		if set {
 			o.Options = append(o.Options, name)
 		}
@@ -133,7 +137,7 @@ func (s *Server) finish() {
 		defer cancel()
 		defer context.AfterFunc(ctx, s.fs.abandon)() // That frees the kernel's write-back, which has no context.
 		if s.err = s.fs.flushFiles(ctx); s.err != nil {
-			s.fs.config.Logger.Error("written data may not have reached the server", "error", s.err)
+			s.fs.logLoss(s.err)
 		}
 		s.fs.removeAllHidden(ctx)
 	})

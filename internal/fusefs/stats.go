@@ -31,19 +31,12 @@ func ReadStats(dir string) ([]byte, error) {
 	return nil, fmt.Errorf("%s: %w", dir, err)
 }
 
-// GetXAttr serves only the statistics. ENOSYS for the rest would stop the kernel from asking for those too.
-func (fs *fileSystem) GetXAttr(_ <-chan struct{}, in *fuse.InHeader, name string, dest []byte) (uint32, fuse.Status) {
+func (fs *fileSystem) readStats(in *fuse.InHeader) ([]byte, fuse.Status) {
 	switch {
-	case name != statsAttribute || in.NodeId != fuse.FUSE_ROOT_ID:
-		return 0, fuse.ENOTSUP
 	case in.Uid != 0 && in.Uid != fs.owner:
-		return 0, fuse.EPERM
+		return nil, fuse.EPERM
 	case fs.config.Stats == nil:
-		return 0, fuse.OK
+		return nil, fuse.OK
 	}
-	stats := fs.config.Stats()
-	if copy(dest, stats) < len(stats) {
-		return uint32(len(stats)), fuse.ERANGE
-	}
-	return uint32(len(stats)), fuse.OK
+	return fs.config.Stats(), fuse.OK
 }

@@ -20,6 +20,7 @@ var (
 	wcc  = Wcc{PreOpAttr{true, 1, Time{2, 3}, Time{4, 5}}, post}
 	set  = SetAttr{true, true, true, true, 1, 2, 3, 4, SetTime{How: SetToServerTime}, SetTime{SetToClientTime, Time{5, 6}}}
 	name = DirOp{short, "hello"}
+	acls = ACLs{ACLAccess | ACLDefault, []ACLEntry{{1, 2, 3}, {4, 5, 6}}, []ACLEntry{{8, 9, 7}}}
 )
 
 // largest holds the largest result of each procedure but NULL.
@@ -80,6 +81,9 @@ func samples() []ct.Sample {
 		ct.Of(RenameArgs{name, DirOp{long, "x"}}), ct.Of(LinkArgs{long, name}),
 		ct.Of(ReaddirArgs{short, 1 << 63, 2, 3}), ct.Of(ReaddirplusArgs{short, 1, 2, 3, 4}),
 		ct.Of(page{[]EntryPlus{{Entry{1, "a", 1 << 63}, post, long}, {Entry: Entry{2, "bare", 3}}}, true}), ct.Of(page{}),
+
+		ct.Of(GetACLArgs{short, ACLAccess}), ct.Of(SetACLArgs{short, acls}), ct.Of(GetACLRes{OK, post, acls}),
+		ct.Of(GetACLRes{Status: ErrNotSupp}), ct.Of(SetACLRes{OK, post}),
 
 		ct.Of(GetattrRes{Status: ErrStale}), ct.Of(LookupRes{Status: ErrNoEnt, DirAttr: post}),
 		ct.Of(AccessRes{Status: ErrIO}), ct.Of(ReadlinkRes{Status: ErrInval, Attr: post}),

@@ -63,10 +63,12 @@ const (
 	readdirSize  = statusSize + postAttrSize + 8
 )
 
-var procs = [NumProcs]struct {
+type procInfo struct {
 	name      string
 	maxResult int
-}{
+}
+
+var procs = [NumProcs]procInfo{
 	ProcNull:        {"NULL", 0},
 	ProcGetattr:     {"GETATTR", statusSize + attrSize},
 	ProcSetattr:     {"SETATTR", statusSize + wccSize},
@@ -91,15 +93,30 @@ var procs = [NumProcs]struct {
 	ProcCommit:      {"COMMIT", statusSize + wccSize + 8},
 }
 
-// String returns the RFC's name for p.
-func (p Proc) String() string {
-	if p >= NumProcs {
-		return "procedure " + strconv.FormatUint(uint64(p), 10)
+func (p Proc) info() procInfo {
+	switch {
+	case p < NumProcs:
+		return procs[p]
+	case p == ProcGetACL:
+		return procInfo{"GETACL", maxACLResult}
+	case p == ProcSetACL:
+		return procInfo{"SETACL", statusSize + postAttrSize}
 	}
-	return procs[p].name
+	return procInfo{name: "procedure " + strconv.FormatUint(uint64(p), 10)}
 }
 
-// MaxResult returns the size of the largest result of p, which must be below NumProcs, without its bulk bytes.
+// String returns the RFC's name for p.
+func (p Proc) String() string { return p.info().name }
+
+// Wire returns the RPC program of p, and the number that p has in it.
+func (p Proc) Wire() (program, number uint32) {
+	if p >= aclProcs {
+		return ACLProgram, uint32(p - aclProcs)
+	}
+	return Program, uint32(p)
+}
+
+// MaxResult returns the size of the largest result of p, without its bulk bytes.
 // Add the padded data of READ, the padded path of READLINK, or the count of READDIR or READDIRPLUS: that count is
 // meant to cover the whole result, but Linux spends all of it on the entries.
-func (p Proc) MaxResult() int { return procs[p].maxResult }
+func (p Proc) MaxResult() int { return p.info().maxResult }

@@ -1,0 +1,115 @@
+package fusefs
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"syscall"
+
+	"github.com/nfsrdma/nfsrdma/nfs"
+)
+
+// aclsOf returns the POSIX ACLs of n. They are cached for as long as n is known to be unchanged.
+func (fs *fileSystem) aclsOf(ctx context.Context, n *node) (nfs.ACLs, error) {
+	if !fs.hasACLs {
+		return nfs.ACLs{}, nil
+	}
+	if err := fs.revalidate(ctx, n); err != nil {
+		return nfs.ACLs{}, err
+	}
+	fs.mu.Lock()
+	cached := n.acls
+	fs.mu.Unlock()
+	if cached != nil {
+		return *cached, nil
+	}
+	asked := fs.now()
+	acls, err := fs.handles.ACLs(ctx, n.handle)
+	if err != nil && !errors.Is(err, syscall.ENOTSUP) { // A file system below the export may have none.
+		return nfs.ACLs{}, err
+	}
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	if asked > max(n.changedAt, n.setAt) {
+		n.acls = &acls
+	}
+	return acls, nil
+}
+
+// setACL replaces the access ACL of n, or with isDefault its default ACL. A nil acl removes it.
+func (fs *fileSystem) setACL(ctx context.Context, n *node, isDefault bool, acl []nfs.ACLEntry) error {
+	// The protocol sets both at once, so the other one and the mode must be current.
+	if err := fs.refresh(ctx, n); err != nil {
+		return err
+	}
+	acls, err := fs.aclsOf(ctx, n)
+	if err != nil {
+		return err
+	}
+	if isDefault {
+		acls.Default = acl
+	} else {
+		acls.Access = acl
+	}
+	fs.mu.Lock()
+	file := nfs.Node{Handle: n.handle, Attr: n.attr}
+	fs.mu.Unlock()
+	err = fs.handles.SetACLs(ctx, file, acls)
+	fs.mu.Lock()
+	fs.attributesSet(n)
+	fs.mu.Unlock()
+	fs.kernel.dropAttributes(n.id) // The mode follows the ACL.
+	return err
+}
+
+// creationMode returns the mode to ask for in dir. A default ACL takes the place of the umask, and the server passes
+// that ACL on to the new file itself.
+func (fs *fileSystem) creationMode(ctx context.Context, dir *node, mode, umask uint32) (uint32, error) {
+	if mode&syscall.S_IFMT == syscall.S_IFLNK {
+		return mode, nil
+	}
+	acls, err := fs.aclsOf(ctx, dir)
+	if acls.Default != nil {
+		umask = 0o777 &^ modeOf(acls.Default)
+	}
+	return mode &^ umask, err
+}
+
+// modeOf returns the permission bits that stand for an ACL. Its mask, if it has one, follows the owning group's entry.
+func modeOf(acl []nfs.ACLEntry) uint32 {
+	var owner, group, other uint16
+	for _, e := range acl {
+		switch e.Tag {
+		case nfs.ACLOwner:
+			owner = e.Perm
+		case nfs.ACLOwningGroup, nfs.ACLMask:
+			group = e.Perm
+		case nfs.ACLOther:
+			other = e.Perm
+		}
+	}
+	return uint32(owner<<6 | group<<3 | other)
+}
+
+// permFor returns the rwx bits that the kernel gives a user other than the owner (acl(5)). acl may be nil.
+func permFor(attr *nfs.Attr, acl []nfs.ACLEntry, uid uint32, groups []uint32) uint32 {
+	mask, other := uint32(attr.Mode>>3&7), uint32(attr.Mode&7)
+	if acl == nil || mask == 0 { // Linux does not read an ACL whose mask is empty.
+		acl = []nfs.ACLEntry{{Tag: nfs.ACLOwningGroup, Perm: uint16(mask)}}
+	}
+	var asMember uint32
+	var member bool
+	for _, e := range acl {
+		switch {
+		case e.Tag == nfs.ACLUser && e.ID == uid:
+			return uint32(e.Perm) & mask
+		case e.Tag == nfs.ACLOwningGroup && slices.Contains(groups, attr.GID),
+			e.Tag == nfs.ACLGroup && slices.Contains(groups, e.ID):
+			asMember, member = asMember|uint32(e.Perm), true
+		}
+	}
+	if member {
+		return asMember & mask
+	}
+	return other
+}

@@ -1,0 +1,123 @@
+package fusefs
+
+import (
+	"context"
+	"slices"
+	"time"
+)
+
+// This file manages the names that the kernel caches, which it calls dentries.
+
+const (
+	// maxExpiryWait bounds a request's wait for dentries to expire, since its own caller may hold the lock that
+	// the expiry needs.
+	maxExpiryWait = time.Second
+	// maxRefused bounds the deferred refusals of one directory.
+	maxRefused = 16
+)
+
+// dentries is what the kernel caches of a directory's names.
+type dentries struct {
+	cached   table[string, struct{}] // those that it may use without asking
+	expiring chan struct{}           // closed once the last expiry is done; nil if there was none
+}
+
+// cacheDentry returns for how long the kernel may keep a name of n. The caller holds fs.mu.
+func (fs *fileSystem) cacheDentry(dir *node, base string, n *node) time.Duration {
+	// The kernel lets root through any directory, but the server may squash root.
+	const searchBits = 0o111
+	private := fs.shared && dir.attr.Mode&searchBits != searchBits
+	if private || fs.config.LookupCache == LookupNone || fs.hasViews(n) {
+		return 0
+	}
+	dir.dentries.cached.put(base, struct{}{})
+	least, _ := fs.lifetimes(dir)
+	return min(fs.timeLeft(n), max(least, dir.lifetime))
+}
+
+// expireDentries starts to make the kernel look up again all that it knows in dir. The caller holds fs.mu.
+func (fs *fileSystem) expireDentries(dir *node) {
+	names := dir.dentries.cached.entries
+	if len(names) == 0 {
+		return
+	}
+	if !fs.kernel.expiresEntries() {
+		for base := range names {
+			if n := fs.names.get(nameKey{dir.id, base}); n != nil && (n.attr.Mode.IsDir() || n.opens > 0) {
+				delete(names, base)
+			}
+		}
+	}
+	earlier, done := dir.dentries.expiring, make(chan struct{})
+	dir.dentries = dentries{expiring: done}
+	go func() {
+		defer close(done)
+		if earlier != nil {
+			<-earlier
+		}
+		for base := range names {
+			fs.kernel.expireEntry(dir.id, base)
+		}
+	}()
+}
+
+// awaitDentries keeps a program that is about to learn of a change to dir from then using a name that was there before.
+func (fs *fileSystem) awaitDentries(ctx context.Context, dir *node) {
+	fs.mu.Lock()
+	done := dir.dentries.expiring
+	fs.mu.Unlock()
+	if done != nil {
+		select {
+		case <-done:
+		case <-time.After(maxExpiryWait):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// publishDir passes on to the kernel a change that the open of a directory has found.
+func (fs *fileSystem) publishDir(ctx context.Context, dir *node) {
+	fs.mu.Lock()
+	stale := dir.pages.staleAt > dir.pages.droppedAt
+	dir.pages.droppedAt = fs.now()
+	fs.mu.Unlock()
+	if stale {
+		fs.kernel.dropAttributes(dir.id) // The reply to an open has none.
+	}
+	fs.awaitDentries(ctx, dir)
+}
+
+// deferRefusal answers a lookup that the server has refused, if the name is that of a known directory. Linux 6.12 takes
+// a failed lookup to mean that the name is gone for everyone: it detaches the mounts below it, and getcwd fails there.
+// So the lookup succeeds, with nothing to cache, and the request that the thread then has to make is refused.
+func (fs *fileSystem) deferRefusal(e entry, pid uint32) (deferred bool) {
+	if !fs.shared {
+		return false
+	}
+	fs.kernel.dropAttributes(e.dir.id) // If the mode has changed, the kernel then refuses the next walk itself.
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	fs.expire(e.dir)
+	n := fs.names.get(nameKey{e.dir.id, e.base})
+	if n == nil || !n.attr.Mode.IsDir() {
+		return false
+	}
+	if !slices.Contains(n.refused, pid) {
+		n.refused = append(n.refused[max(len(n.refused)+1-maxRefused, 0):], pid)
+	}
+	n.lookups++
+	e.out.NodeId = n.id
+	e.out.Attr, _ = fs.describe(n)
+	return true
+}
+
+// takeRefusal reports whether a refusal was deferred to this request.
+func (fs *fileSystem) takeRefusal(n *node, pid uint32) bool {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	i := slices.Index(n.refused, pid)
+	if i >= 0 {
+		n.refused = slices.Delete(n.refused, i, i+1)
+	}
+	return i >= 0
+}
