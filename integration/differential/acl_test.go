@@ -48,7 +48,8 @@ func readACL(name, kind string) string {
 		if id := le.Uint32(value[i+4:]); id != noID {
 			who = fmt.Sprint(id)
 		}
-		entries = append(entries, fmt.Sprintf("%s:%s:%o", aclLetters[le.Uint16(value[i:])], who, le.Uint16(value[i+2:])))
+		tag, rights := le.Uint16(value[i:]), le.Uint16(value[i+2:])
+		entries = append(entries, fmt.Sprintf("%s:%s:%o", aclLetters[tag], who, rights))
 	}
 	return outcome(strings.Join(entries, ","), err)
 }

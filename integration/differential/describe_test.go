@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -21,6 +22,8 @@ import (
 const hiddenPrefix = ".nfs"
 
 var hiddenName = regexp.MustCompile(`\.nfs[0-9a-f]+`)
+
+func hasHidden(names []string) bool { return slices.ContainsFunc(names, hiddenName.MatchString) }
 
 var fileTypes = map[uint32]string{
 	unix.S_IFREG: "file", unix.S_IFDIR: "directory", unix.S_IFLNK: "symlink", unix.S_IFIFO: "fifo",

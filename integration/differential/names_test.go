@@ -3,6 +3,7 @@
 package differential
 
 import (
+	"fmt"
 	"os"
 	"path"
 	"strings"
@@ -16,11 +17,21 @@ func TestErrorsOfNames(t *testing.T) {
 		r := s.as(root)
 		r.do("mkdir d 755; mkdir empty 755; put d/f data; put f data; symlink loop loop; symlink dangling made")
 		r.expect("ENOTEMPTY", "rmdir d")
-		r.do("rename empty d; rename f d; rename d f; rename d d/sub; rename d empty; link empty l; unlink empty; rmdir f")
+		r.do("rename empty d; rename f d; rename d f; rename d d/sub; rename d empty")
+		r.do("link empty l; unlink empty; rmdir f")
 		r.do("cat loop; open f dangling w,creat,excl; put dangling data; open f dangling r,nofollow; stat f/x; ls f")
 		r.do("link f same; rename f same; stat f; mkdir f 755; symlink f x; put caf\xe9 data; ls .")
 		r.expect("ENAMETOOLONG", "put %s data; put %[1]sn data", strings.Repeat("n", 255))
 		r.do("symlink long %s; stat long; symlink longer %[1]s%[1]s%[1]s%[1]s; stat longer", strings.Repeat("n", 1000))
+	})
+}
+
+func TestLongListing(t *testing.T) {
+	compare(t, rootOnly, func(s *side) {
+		for i := range 400 {
+			require.NoError(t, os.WriteFile(path.Join(s.dir, fmt.Sprintf("%0*d", 3+i%200, i)), nil, 0o644))
+		}
+		s.as(root).expect("-:200", "ls .; unlink 000; mkdir new 755; ls .")
 	})
 }
 
@@ -42,11 +53,14 @@ func TestReadOnlyMount(t *testing.T) {
 }
 
 func TestUnlinkedOpenFile(t *testing.T) {
-	for name, removal := range map[string]string{"unlink": "unlink d/f", "rename": "put g new; rename g d/f; unlink d/f"} {
+	for name, removal := range map[string]string{
+		"unlink": "unlink d/f", "rename": "put g new; rename g d/f; unlink d/f",
+	} {
 		t.Run(name, func(t *testing.T) {
 			compare(t, shared, func(s *side) {
 				a := s.as(alice)
-				a.expect("onetwo", "mkdir d 755; open f d/f rw,creat; write f one; %s; write f two; pread f 0 9", removal)
+				a.do("mkdir d 755; open f d/f rw,creat; write f one")
+				a.expect("onetwo", "%s; write f two; pread f 0 9", removal)
 				a.do("fsync f; stat d/f; fchmod f 600; ftruncate f 4; pread f 0 9")
 				s.server().expect(hiddenPrefix, "ls d")
 				a.do("ls d")
@@ -56,7 +70,7 @@ func TestUnlinkedOpenFile(t *testing.T) {
 				a.do("rmdir d")
 				s.excuse(hiddenRmdir)
 				a.do("pread f 0 9; close f")
-				eventually(hangLimit, func() bool { return !strings.Contains(list(path.Join(s.dir, "d")), hiddenPrefix) })
+				eventually(hangLimit, func() bool { return !hasHidden(namesBelow(s.dir)) })
 				a.do("mkdir d 755")
 				s.excuse(hiddenRmdir)
 			})

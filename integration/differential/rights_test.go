@@ -10,7 +10,8 @@ func TestModesAndGroups(t *testing.T) {
 		a.do("mkdir d 770; chown d -1 2000; chmod d 2770; put d/f data; chmod d/f 640; stat d/f")
 		b.expect("data", "cat d/f")
 		b.expect("EACCES", "append d/f more")
-		b.do("chmod d/f 666; chown d/f 1002 -1; utimes d/f now; utimes d/f 5; truncate d/f 0; access d/f 4; access d/f 2")
+		b.do("chmod d/f 666; chown d/f 1002 -1; utimes d/f now; utimes d/f 5; truncate d/f 0")
+		b.do("access d/f 4; access d/f 2")
 		b.do("mkdir d/sub 755; stat d/sub; put d/g data; chown d/g -1 3000; chown d/g -1 1003; stat d/g")
 		c.expect("EACCES", "stat d/f")
 		c.do("cat d/f; ls d; cd d; stat d/missing; unlink d/f; rename d/f f; mkdir d/sub 755")
@@ -18,6 +19,20 @@ func TestModesAndGroups(t *testing.T) {
 		c.do("ls d; stat d/f; stat d/missing; cat d/g")
 		a.do("chmod d 744")
 		c.do("ls d; stat d/f; cat d/g")
+	})
+}
+
+// A call has room for 16 supplementary groups, and the server does not learn of the rest.
+func TestMoreGroupsThanACallHolds(t *testing.T) {
+	dave := user{name: "dave", id: 1004}
+	for i := range uint32(20) {
+		dave.groups = append(dave.groups, 4001+i)
+	}
+	compare(t, shared, func(s *side) {
+		s.server().do("put near data; chown near 0 4016; chmod near 660; put far data; chown far 0 4017; chmod far 660")
+		d := s.as(dave)
+		d.expect("data", "access near 6; cat near")
+		d.expect("EACCES", "access far 6; cat far")
 	})
 }
 
@@ -51,8 +66,9 @@ func TestOpenFileOutlivesItsMode(t *testing.T) {
 
 func TestSetIDBits(t *testing.T) {
 	compare(t, shared, func(s *side) {
+		const direct = "open f f w,direct; write f x; close f"
 		r, b := s.as(root), s.as(bob)
-		for _, change := range []string{"append f x", "put f x", "truncate f 1", "open f f w,direct; write f x; close f"} {
+		for _, change := range []string{"append f x", "put f x", "truncate f 1", direct} {
 			r.expect("6777", "put f data; chmod f 6777; stat f")
 			b.do("%s; stat f", change)
 		}
@@ -88,6 +104,15 @@ func TestRootSquash(t *testing.T) {
 	}
 }
 
+// The server lets the user whom root becomes into that user's own files, though their modes seem to keep root out.
+func TestSquashedRootOwnsItsFiles(t *testing.T) {
+	compare(t, squashed, func(s *side) {
+		r := s.as(root)
+		r.expect("data", "mkdir d 700; open f d/f rw,creat 600; write f data; close f; cat d/f")
+		r.do("chmod d/f 400; utimes d/f 5; setacl d default %s; chmod d 1700; rename d/f d/g; stat d/g", groupACL)
+	})
+}
+
 func TestCachedFileStaysPrivate(t *testing.T) {
 	compare(t, squashed, func(s *side) {
 		s.as(alice).do("mkdir d 700; put d/f data; cat d/f; ls d; symlink d/l f; readlink d/l; mkfifo fifo 600")
@@ -102,7 +127,8 @@ func TestCachedFileStaysPrivate(t *testing.T) {
 func TestSpecialFileModes(t *testing.T) {
 	compare(t, shared, func(s *side) {
 		r, c := s.as(root), s.as(carol)
-		r.do("mkfifo fifo 600; mknull null 600; listen socket; open keep fifo rw; stat fifo; stat null; stat socket; ls .")
+		r.do("mkfifo fifo 600; mknull null 600; listen socket; open keep fifo rw")
+		r.do("stat fifo; stat null; stat socket; ls .")
 		c.expect("EPERM", "mknull mine 600")
 		for _, mode := range []string{"600", "604", "602", "606"} {
 			r.do("chmod fifo %s; chmod null %[1]s; chmod socket %[1]s", mode)
@@ -165,7 +191,8 @@ func TestDefaultACL(t *testing.T) {
 			a := s.as(alice)
 			a.do("mkdir d 755; setacl d default %s; getacl d default; getacl d access; listxattr d", groupACL)
 			a.expect("file 664", "put d/f data; stat d/f")
-			a.do("mkdir d/sub 777; mkfifo d/fifo 666; open f d/excl w,creat,excl 660; symlink d/link f; listen d/socket")
+			a.do("mkdir d/sub 777; mkfifo d/fifo 666; open f d/excl w,creat,excl 660")
+			a.do("symlink d/link f; listen d/socket")
 			for _, name := range []string{"f", "sub", "fifo", "excl", "socket"} {
 				a.do("stat d/%s; getacl d/%[1]s access; getacl d/%[1]s default", name)
 			}
@@ -182,6 +209,20 @@ func TestNoACL(t *testing.T) {
 		a.expect("file 644", "put d/f data; stat d/f")
 		a.do("getacl d default; getacl f access; listxattr d; setacl d/f access %s; rmacl d/f access; cat f", groupACL)
 		s.as(carol).expect("data", "cat f")
+	})
+}
+
+func TestModeChangedBySecondClient(t *testing.T) {
+	compare(t, shared, func(s *side) {
+		other, c := s.secondClient(alice), s.as(carol)
+		other.do("mkdir d 700; put d/f data; put f data; chmod f 600")
+		c.expect("EACCES", "cat f; ls d; cat d/f")
+		awaitTick()
+		other.do("chmod f 644; chmod d 755")
+		c.expect("data", "cat f; ls d; cat d/f")
+		awaitTick()
+		other.do("chmod f 600; chmod d 700")
+		c.expect("EACCES", "cat f; ls d; cat d/f")
 	})
 }
 

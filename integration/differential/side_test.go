@@ -61,7 +61,7 @@ func compare(t *testing.T, m setup, scenario func(*side)) {
 
 func runSide(t *testing.T, m setup, scenario func(*side)) []entry {
 	t.Helper()
-	dir, err := os.MkdirTemp(m.export, "differential")
+	dir, err := os.MkdirTemp(m.export, "differential") //nolint:usetesting // It must be in the export.
 	require.NoError(t, err)
 	defer os.RemoveAll(dir)
 	require.NoError(t, os.Chmod(dir, 0o777))
@@ -131,7 +131,7 @@ func (s *side) recordTree() {
 	var names []string
 	eventually(hangLimit/6, func() bool {
 		names = namesBelow(s.dir)
-		return !strings.Contains(strings.Join(names, "/"), hiddenPrefix)
+		return !hasHidden(names)
 	})
 	s.record("in the end, the server has", hiddenName.ReplaceAllString(strings.Join(names, " "), hiddenPrefix))
 	for _, name := range names {

@@ -160,7 +160,8 @@ func TestKilledRenameOverOpenFile(t *testing.T) {
 		reader.do("put target old; put source new; open f target r")
 		defer s.useUpInodes()()
 		p.expect("ENOSPC", "link target probe")
-		p.duringPause("rename source target", func() bool { return !s.exists("source") }, func() { p.kill(unix.SIGKILL) })
+		renamed := func() bool { return !s.exists("source") }
+		p.duringPause("rename source target", renamed, func() { p.kill(unix.SIGKILL) })
 		time.Sleep(pauseLength) // A client that undoes the rename gets the time to do so.
 		reader.do("close f")
 		s.server().expect("new", "cat target")

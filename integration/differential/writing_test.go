@@ -32,7 +32,9 @@ func TestAttributesSetAfterWriting(t *testing.T) {
 				a := s.as(alice)
 				a.do("put source data*5000")
 				for _, c := range []struct{ change, want string }{
-					{"utimes file 1000", "mtime=1000."}, {"chmod file 4555", "file 4555"}, {"truncate file 9", "size=9"},
+					{"utimes file 1000", "mtime=1000."},
+					{"chmod file 4555", "file 4555"},
+					{"truncate file 9", "size=9"},
 				} {
 					a.expect(c.want, "put file x*0; %s; %s; close f; munmap f; close from; stat file", way, c.change)
 					s.secondClient(alice).do("stat file; cat file")
@@ -52,6 +54,16 @@ func TestTimesOutOfRange(t *testing.T) {
 	})
 }
 
+func TestLargeAndSparseFiles(t *testing.T) {
+	compare(t, rootOnly.with("rsize=65536,wsize=32768"), func(s *side) {
+		r := s.as(root)
+		r.expect("2500001 bytes", "put file seven..*2500001; cat file")
+		r.do("open f file rw,direct; pwrite f 4095 direct.*1100000; pread f 1 2600000; close f; cat file")
+		r.expect("size=5000000003", "open f sparse rw,creat; pwrite f 5000000000 far; fsync f; fstat f")
+		r.do("pread f 4999999998 9; pread f 4294967290 9; seekend f; ftruncate f 1")
+	})
+}
+
 func TestMappings(t *testing.T) {
 	compare(t, shared, func(s *side) {
 		a, b := s.as(alice), s.as(bob)
@@ -60,7 +72,8 @@ func TestMappings(t *testing.T) {
 		b.do("pwrite f 10 written; store f 8990 bob")
 		a.do("load f 10 7; load f 8990 20; store f 9000 past-the-end; msync f; fstat f")
 		a.expect("SIGBUS", "load f 12288 1")
-		a.do("ftruncate f 100; load f 96 8; load f 4096 1; ftruncate f 9000; load f 4090 12; store f 5000 last; msync f")
+		a.do("ftruncate f 100; load f 96 8; load f 4096 1")
+		a.do("ftruncate f 9000; load f 4090 12; store f 5000 last; msync f")
 		s.secondClient(alice).do("cat file")
 		a.expect("EACCES", "open g file r; mmap g 100")
 	})
@@ -82,7 +95,8 @@ func TestFullDisk(t *testing.T) {
 		"fsync":  {"open f log w,append; write f lost*9000; fsync f", "write f line; fsync f; close f"},
 		"dsync":  {"open f log w,dsync; write f lost*9000", "pwrite f 0 line; close f"},
 		"direct": {"open f log w,direct; write f lost*9000", "pwrite f 0 line; close f"},
-		"mmap":   {"open f log rw; ftruncate f 99; mmap f 99; store f 0 lost; msync f", "store f 0 line; msync f; close f"},
+		"mmap": {"open f log rw; ftruncate f 99; mmap f 99; store f 0 lost; msync f",
+			"store f 0 line; msync f; close f"},
 		"two": {"open f log w; open g log w; write f lost*9000; fsync f",
 			"fsync g; pwrite g 0 line; fsync g; close g; close f"},
 	} {
@@ -109,5 +123,15 @@ func TestFullDiskAtClose(t *testing.T) {
 		a.do("append log line")
 		s.excuse(errorOnce)
 		a.expect(`"line"`, "cat log")
+	})
+}
+
+func TestDirectReadSeesMappedStore(t *testing.T) {
+	compare(t, rootOnly, func(s *side) {
+		r := s.as(root)
+		r.do("put file old*32000; open f file rw,direct; mmap f 14")
+		r.expect("mapped", "store f 0 mapped; pread f 0 14")
+		r.expect("gone", "store f 0 gone; munmap f; pread f 0 14")
+		r.do("pread f 0 200000")
 	})
 }
