@@ -90,19 +90,24 @@ func TestReadOnlyExportGivesEROFS(t *testing.T) {
 	assert.Equal(t, "text", s.read("f"))
 }
 
+// refuseNextLink makes the server seem to have no hard links.
+func (s *site) refuseNextLink() {
+	s.Inject(harness.AtServer("no links", func(x *harness.Exchange) {
+		reply := x.Run()
+		for hidden := range s.server.fs.hiddenNames(func(nfs.Name, *node) bool { return true }) {
+			assert.NoError(s.t, s.Client().Handles().Remove(x.Context, hidden))
+		}
+		reply.Body = failure(reply.Body, nfs3.ErrNotSupp, 3)
+		x.Send(reply)
+	}), harness.Trigger{Procedure: "LINK"})
+}
+
 func TestRenameOverAnOpenFileWorksWithoutHardLinks(t *testing.T) {
 	s := newSite(t, cached())
 	s.write("f", "old")
 	s.write("new", "new")
 	f := s.open("f", os.O_RDONLY)
-	s.Inject(harness.AtServer("no links", func(x *harness.Exchange) {
-		reply := x.Run()
-		for hidden := range s.server.fs.hiddenNames(func(nfs.Name, *node) bool { return true }) {
-			assert.NoError(t, s.Client().Handles().Remove(x.Context, hidden))
-		}
-		reply.Body = failure(reply.Body, nfs3.ErrNotSupp, 3)
-		x.Send(reply)
-	}), harness.Trigger{Procedure: "LINK"})
+	s.refuseNextLink()
 	require.NoError(t, os.Rename(s.path("new"), s.path("f")))
 	data, err := io.ReadAll(f)
 	require.NoError(t, err)
@@ -142,10 +147,8 @@ func (s *site) as(uid uint32, groups []uint32, script string) string {
 }
 
 func TestNothingCachedForOneUserServesAnother(t *testing.T) {
-	const alice, bob, team = 4001, 4002, 4100
-	config := cached()
-	config.AllowOther, config.PerCaller = true, true
-	s := newSite(t, config)
+	const team = 4100
+	s := newSite(t, sharedByAll())
 	require.Equal(t, "4001 4001\n", s.as(alice, []uint32{team}, `set -e
 		mkdir -m 700 private; echo secret >private/f; ln -s f private/link; echo secret >own; chmod 600 own
 		echo shared >team; chgrp 4100 team; chmod 640 team; cp /bin/true run; chmod 744 run; stat -c '%u %g' own`))

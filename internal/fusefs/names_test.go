@@ -4,8 +4,10 @@ package fusefs
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"runtime"
 	"slices"
@@ -18,8 +20,11 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
+	"github.com/nfsrdma/nfsrdma"
+	"github.com/nfsrdma/nfsrdma/internal/nfs3"
 	"github.com/nfsrdma/nfsrdma/nfs"
 	"github.com/nfsrdma/nfsrdma/sim/harness"
+	"github.com/nfsrdma/nfsrdma/sim/server"
 )
 
 func (s *site) list(dir string) []string {
@@ -218,4 +223,62 @@ func TestMemoryReturnsAfterAWalk(t *testing.T) {
 	after := heap()
 	t.Logf("heap in KiB: %d before, %d after the walk, %d in the end", before>>10, peak>>10, after>>10)
 	assert.Less(t, after-before, int64(6<<20)) // Each idle reader of the device holds 1 MiB.
+}
+
+func TestChangedDirectoryDropsItsNames(t *testing.T) {
+	a, b := twoMounts(t, cached())
+	require.NoError(t, os.Mkdir(a.path("kept"), 0o755))
+	a.write("log", "old")
+	require.NoError(t, os.Link(a.path("log"), a.path("link")))
+	b.read("link")
+	b.read("log")
+	b.write("temporary", "")
+	require.NoError(t, os.Rename(b.path("temporary"), b.path("moved")))
+	kept := b.open("kept", os.O_RDONLY)
+
+	require.NoError(t, errors.Join(
+		os.Rename(a.path("log"), a.path("log.1")), os.Remove(a.path("link")), os.Remove(a.path("moved"))))
+	require.Equal(t, []string{"kept", "log.1"}, b.list("."))
+	for _, name := range []string{"log", "link", "moved"} {
+		assert.NoFileExists(t, b.path(name))
+	}
+	path, err := os.Readlink(fmt.Sprint("/proc/self/fd/", kept.Fd()))
+	require.NoError(t, err)
+	assert.Equal(t, b.path("kept"), path, "a name that still holds stays in place")
+}
+
+func TestRenameOverAnOpenFileUndoesNothingThatRan(t *testing.T) {
+	soft := nfsrdma.Options{Soft: true, Retransmits: new(0), Timeout: 500 * time.Millisecond}
+	for name, c := range map[string]struct {
+		options nfsrdma.Options
+		fault   harness.Fault
+	}{
+		"no reply": {soft, harness.DropReply()},
+		"refusal of the resend": {nfsrdma.Options{}, harness.Rewrite("no such name", func(r *server.Reply) {
+			r.Body = failure(r.Body, nfs3.ErrNoEnt, 4)
+		})},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := mountOn(t, harness.New(t, harness.Config{Parallel: true, Options: c.options}), cached())
+			s.write("f", "old")
+			s.write("new", "new")
+			s.open("f", os.O_RDONLY)
+			s.refuseNextLink()
+			s.Inject(c.fault, harness.Trigger{Procedure: "RENAME", Skip: 1})
+			require.Error(t, syscall.Rename(s.path("new"), s.path("f")))
+			data, err := s.Client().ReadFile(t.Context(), "f")
+			require.NoError(t, err)
+			assert.Equal(t, "new", string(data))
+		})
+	}
+}
+
+func TestTimesOutOfRangeAreClamped(t *testing.T) {
+	s := newSite(t, cached())
+	s.write("f", "")
+	for sec, want := range map[int64]int64{-3600: 0, -62135596800: 0, 5e9: math.MaxUint32} {
+		require.NoError(t, unix.UtimesNano(s.path("f"), []unix.Timespec{{Sec: sec}, {Sec: sec, Nsec: 5}}))
+		assert.Equal(t, syscall.Timespec{Sec: want}, s.stat("f").Atim)
+		assert.Equal(t, syscall.Timespec{Sec: want}, s.stat("f").Mtim)
+	}
 }

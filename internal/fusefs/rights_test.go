@@ -1,0 +1,63 @@
+//go:build fuse && linux
+
+package fusefs
+
+import (
+	"os"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+)
+
+const alice, bob = 4001, 4002
+
+func sharedByAll() Config {
+	config := cached()
+	config.AllowOther, config.PerCaller = true, true
+	return config
+}
+
+func TestModeOfASpecialFileKeepsOthersOut(t *testing.T) {
+	config := sharedByAll()
+	config.Dev = true
+	s := newSite(t, config)
+	require.NoError(t, unix.Mkfifo(s.path("fifo"), 0o600))
+	require.NoError(t, unix.Mknod(s.path("null"), unix.S_IFCHR|0o600, int(unix.Mkdev(1, 3))))
+	s.open("fifo", os.O_RDWR) // Neither end waits for the other now.
+	for _, name := range []string{"fifo", "null"} {
+		for mode, want := range map[os.FileMode]string{0o600: "", 0o604: "r", 0o602: "w", 0o606: "rw"} {
+			require.NoError(t, os.Chmod(s.path(name), mode))
+			assert.Equal(t, want, s.as(bob, nil, "exec 2>/dev/null; true <"+name+" && printf r; true >"+name+" && printf w"),
+				"%s with mode %o", name, mode)
+		}
+	}
+}
+
+func TestSquashedRootGainsNothingFromCachedNames(t *testing.T) {
+	config := sharedByAll()
+	config.Credential.UID = 65534 // That is what the server takes root for.
+	s := newSite(t, config)
+	require.Empty(t, s.as(alice, nil, "mkdir -m 700 private && mkdir private/d && echo text >private/d/f && echo >private/f"))
+	for _, name := range []string{"private/f", "private/d", "private/d/f", "private/missing"} {
+		s.as(alice, nil, "stat "+name)
+		assert.ErrorIs(t, unix.Lstat(s.path(name), new(unix.Stat_t)), syscall.EACCES, name)
+		_, err := os.Open(s.path(name))
+		assert.ErrorIs(t, err, syscall.EACCES, name)
+	}
+	assert.Equal(t, "text\n", s.as(alice, nil, "cat private/d/f"))
+}
+
+func TestWhatOnlyTheServerAllowsWorks(t *testing.T) {
+	config := cached()
+	config.AllowOther = true // Without PerCaller the server takes everyone for root, as all_squash would for its user.
+	s := newSite(t, config)
+	require.NoError(t, os.Mkdir(s.path("private"), 0o700))
+	require.NoError(t, os.WriteFile(s.path("private/f"), []byte("text\n"), 0o600))
+	assert.Equal(t, "text\nmore\n444\n", s.as(alice, nil,
+		"echo more >>private/f && cat private/f && echo >private/new && chmod 444 private/new && stat -c %a private/new"))
+	assert.Equal(t, "f\nnew\n", s.as(bob, nil, "ls private"))
+	assert.Zero(t, s.stat("private/f").Uid, "root is shown the true owner")
+}

@@ -1,0 +1,42 @@
+//go:build fuse && linux
+
+package fusefs
+
+import (
+	"os"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/nfsrdma/nfsrdma/sim/harness"
+	"github.com/nfsrdma/nfsrdma/sim/server"
+)
+
+func TestEachOpenReportsAFullDiskOnce(t *testing.T) {
+	s := mountOn(t, harness.New(t, harness.Config{Parallel: true, Server: server.Config{MaxBytes: 64 << 10}}), cached())
+	write := func(f *os.File, size int) error {
+		_, err := f.Write(make([]byte, size))
+		return err
+	}
+	s.write("fill", string(make([]byte, 60<<10)))
+	open := func() *os.File { return s.open("log", os.O_CREATE|os.O_WRONLY|os.O_APPEND) }
+	first, second, idle, loser := open(), open(), open(), open()
+	require.NoError(t, write(loser, 1))
+	require.NoError(t, write(first, 32<<10))
+	require.ErrorIs(t, first.Sync(), syscall.ENOSPC)
+	require.NoError(t, os.Remove(s.path("fill")))
+	s.awaitNames("log")
+
+	assert.NoError(t, write(first, 3))
+	assert.NoError(t, first.Sync())
+	assert.NoError(t, write(second, 4))
+	assert.ErrorIs(t, second.Sync(), syscall.ENOSPC)
+	assert.NoError(t, second.Sync())
+	assert.ErrorIs(t, loser.Close(), syscall.ENOSPC, "its own byte was lost")
+	for _, f := range []*os.File{first, second, idle} {
+		assert.NoError(t, f.Close())
+	}
+	assert.Len(t, s.read("log"), 7, "the appends leave no hole for what was lost")
+}
