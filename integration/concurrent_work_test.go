@@ -134,10 +134,15 @@ type rewriteWork struct {
 	name    string // It is empty if the next round needs a new file.
 	// want is the file's contents, and previous what they were before the last rewrite.
 	want, previous []byte
+	// due indexes the methods that have yet to have their turn. With turns even a short run uses them all.
+	due []int
 }
 
 func (w *rewriteWork) round() error {
-	m, size := pickOne(w.random, rewriteMethods...), len(w.want)
+	if len(w.due) == 0 {
+		w.due = w.random.Perm(len(rewriteMethods))
+	}
+	m, size := rewriteMethods[w.due[0]], len(w.want)
 	if w.name == "" || m.openFlags&unix.O_TRUNC != 0 && w.random.IntN(2) == 0 {
 		size = 16 + w.random.IntN(w.maxSize)
 	}
@@ -168,6 +173,7 @@ func (w *rewriteWork) round() error {
 		return err
 	}
 	if err == nil {
+		w.due = w.due[1:]
 		w.events.add(rewroteBy + m.name)
 		err = w.readEverywhere(w.name, 2*w.maxSize, w.check)
 	}
