@@ -3,8 +3,11 @@ package main
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"io/fs"
+	"math"
 	"math/rand/v2"
 	"os"
 	"os/exec"
@@ -16,6 +19,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/nfsrdma/nfsrdma"
 )
 
 var (
@@ -151,6 +157,80 @@ func TestCpMovesALargeFileInEveryDirection(t *testing.T) {
 	back, err := os.ReadFile("export/second")
 	require.NoError(t, err)
 	assert.True(t, bytes.Equal(data, back))
+}
+
+func TestCpClampsTimesThatTheServerCannotHold(t *testing.T) {
+	r := newRig(t)
+	for seconds, want := range map[int64]int64{-3600: 0, 5_000_000_000: math.MaxUint32} {
+		dir, when := fmt.Sprint("dir", want), unix.NsecToTimespec(seconds*1e9+5)
+		require.NoError(t, os.Mkdir(dir, 0o777))
+		require.NoError(t, os.WriteFile(dir+"/file", []byte("data"), 0o666))
+		require.NoError(t, os.Symlink("file", dir+"/link"))
+		for _, name := range []string{dir + "/file", dir + "/link", dir} {
+			require.NoError(t, unix.UtimesNanoAt(unix.AT_FDCWD, name, []unix.Timespec{when, when}, unix.AT_SYMLINK_NOFOLLOW))
+		}
+		r.must("cp", "-a", dir, export)
+		r.must("cp", "-a", export+"/"+dir, dir+".back")
+		for _, name := range []string{"", "/file", "/link"} {
+			info, err := os.Lstat(dir + ".back" + name)
+			require.NoError(t, err)
+			assert.Equal(t, time.Unix(want, 0), info.ModTime(), name)
+		}
+	}
+}
+
+func TestCpKeepsNamesThatAreNotASCIIOrNotUTF8(t *testing.T) {
+	r := newRig(t)
+	// The first two are one letter, composed and decomposed.
+	for _, name := range []string{"\u00e9", "e\u0301", "日本語 🙂", "latin\xe9", "\xff\xfe", "cut\xe6\x97"} {
+		if err := os.MkdirAll("tree/"+name, 0o777); errors.Is(err, syscall.EILSEQ) {
+			t.Skip("the local file system takes only UTF-8")
+		}
+		require.NoError(t, os.WriteFile("tree/"+name+"/"+name, []byte(name), 0o666))
+		require.NoError(t, os.Symlink(name, "tree/"+name+"/link"))
+	}
+	r.must("cp", "-r", "tree", export+"/up\xff")
+	r.must("cp", "-r", export+"/up\xff", "nfs://127.0.0.1/export/across%FE")
+	r.must("cp", "-r", export+"/across\xfe", "down\xfd")
+	assert.Equal(t, snapshot(t, "tree"), snapshot(t, "down\xfd"))
+
+	assert.Equal(t, `'`+export+`/up\xff/latin\xe9/link' -> 'one'`+"\n", r.must("cp", "-v", export+"/up\xff/latin\xe9/link", "one"))
+	data, err := os.ReadFile("one")
+	require.NoError(t, err)
+	assert.Equal(t, "latin\xe9", string(data))
+}
+
+// The target is a FIFO, so that the copy waits with most of its source unread until the test has shrunk that.
+func TestCpOfAFileThatAnotherClientShrinksEndsEarlyWithTrueBytes(t *testing.T) {
+	const size, shrunk = 28 << 20, 22<<20 + 3 // The client reads at most 16 MiB ahead.
+	r := newRig(t)
+	data := make([]byte, size)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
+	options, err := nfsrdma.ParseOptions(strings.TrimPrefix(r.ports, "-o"))
+	require.NoError(t, err)
+	other, err := nfsrdma.Mount(t.Context(), export, options)
+	require.NoError(t, err)
+	defer other.Close()
+	require.NoError(t, syscall.Mkfifo("fifo", 0o600))
+
+	for _, newSize := range []int64{shrunk, 0} {
+		require.NoError(t, other.WriteFile(t.Context(), "big", data, 0o644))
+		done := make(chan outcome, 1)
+		go func() { done <- r.run("cp", export+"/big", "fifo") }()
+		pipe, err := os.Open("fifo")
+		require.NoError(t, err)
+		var copied bytes.Buffer
+		_, err = io.CopyN(&copied, pipe, 1)
+		require.NoError(t, err)
+		require.NoError(t, other.Truncate(t.Context(), "big", newSize))
+		_, err = io.Copy(&copied, pipe)
+		require.NoError(t, errors.Join(err, pipe.Close()))
+
+		assert.Equal(t, outcome{}, <-done)
+		assert.True(t, bytes.HasPrefix(data, copied.Bytes()), "the copy has bytes that the source never had there")
+		assert.GreaterOrEqual(t, int64(copied.Len()), newSize)
+		assert.LessOrEqual(t, copied.Len(), shrunk)
+	}
 }
 
 func TestCpGoesOnAfterOneFileOfATree(t *testing.T) {

@@ -25,6 +25,9 @@ type FS interface {
 	Chmod(ctx context.Context, name string, mode fs.FileMode) error
 	Chown(ctx context.Context, name string, uid, gid int) error
 	Chtimes(ctx context.Context, name string, atime, mtime time.Time) error
+	// Lchown and Lchtimes change a symbolic link itself.
+	Lchown(ctx context.Context, name string, uid, gid int) error
+	Lchtimes(ctx context.Context, name string, atime, mtime time.Time) error
 
 	// inode returns what only this file system can read from one of its own FileInfos.
 	inode(fs.FileInfo) inode

@@ -25,7 +25,7 @@ func (c *Copier) copyLeaf(ctx context.Context, src *file, dst Path, old *file) e
 	return c.put(src, dst, old, func() error {
 		switch {
 		case src.isLink():
-			return copyLink(ctx, src, dst, old)
+			return c.copyLink(ctx, src, dst, old)
 		case c.Recursive && !src.info.Mode().IsRegular():
 			return fmt.Errorf("omitting special file '%s'", src.Label)
 		case old == nil || old.isLink():
@@ -66,6 +66,13 @@ func (c *Copier) copyThroughLink(ctx context.Context, src, link *file) error {
 		return fmt.Errorf("not writing through dangling symlink '%s'", link.Label)
 	} else if err != nil {
 		return failed("stat", link.Path, err)
+	}
+	if end.info.Mode().IsRegular() && !src.is(end) {
+		if err := checkWritable(ctx, end.Path); err != nil && c.Force {
+			return c.copyLeaf(ctx, src, link.Path, link) // -f removes the name that it was given, not the protected file.
+		} else if err != nil {
+			return failed("overwrite", link.Path, err)
+		}
 	}
 	for range maxLinks {
 		if !link.isLink() {
@@ -109,6 +116,9 @@ func (c *Copier) writeInPlace(ctx context.Context, src *file, dst Path) error {
 
 // copyFile replaces dst, where the regular file old is now, if it is not nil.
 func (c *Copier) copyFile(ctx context.Context, src *file, dst Path, old *file) error {
+	if old != nil && c.HardLinks && old.inode().links > 1 {
+		old = nil // cp -a unlinks such a file instead of writing to it, so its mode does not protect it.
+	}
 	if old != nil {
 		if err := checkWritable(ctx, dst); err != nil {
 			if !c.Force {
@@ -128,11 +138,15 @@ func (c *Copier) copyFile(ctx context.Context, src *file, dst Path, old *file) e
 		}
 		switch {
 		case c.Preserve:
+			if old != nil {
+				_ = temp.FS.Chown(ctx, temp.Name, -1, old.inode().gid) // It stays if the source's group cannot be given.
+			}
 			return preserve(ctx, src, temp)
 		case old != nil:
-			return takeOwnerAndMode(ctx, old, temp, fs.ModePerm)
+			takeOwner(ctx, old, temp)
+			return setMode(ctx, temp, old.info.Mode()&^setIDBits)
 		}
-		return failed("set the mode of", temp, temp.FS.Chmod(ctx, temp.Name, mode))
+		return setMode(ctx, temp, mode)
 	})
 }
 
@@ -145,12 +159,17 @@ func checkWritable(ctx context.Context, p Path) error {
 	return f.Close()
 }
 
-func copyLink(ctx context.Context, src *file, dst Path, old *file) error {
+func (c *Copier) copyLink(ctx context.Context, src *file, dst Path, old *file) error {
 	text, err := src.FS.Readlink(ctx, src.Name)
 	if err != nil {
 		return failed("read symbolic link", src.Path, err)
 	}
-	create := func(p Path) error { return failed("create symbolic link", p, p.FS.Symlink(ctx, text, p.Name)) }
+	create := func(p Path) error {
+		if err := p.FS.Symlink(ctx, text, p.Name); err != nil || !c.Preserve {
+			return failed("create symbolic link", p, err)
+		}
+		return preserve(ctx, src, p)
+	}
 	if old == nil {
 		return create(dst)
 	}

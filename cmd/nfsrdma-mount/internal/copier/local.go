@@ -8,6 +8,8 @@ import (
 	"path"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // Local returns the Path of a file on this machine.
@@ -43,6 +45,11 @@ func (l local) Readlink(_ context.Context, name string) (string, error) {
 }
 
 func (l local) Mkdir(_ context.Context, name string, perm fs.FileMode) error {
+	if perm&fs.ModeSticky != 0 { // An os.Root refuses this bit.
+		return l.at(name, func(dir int, name string) error {
+			return unix.Mkdirat(dir, name, uint32(perm.Perm())|unix.S_ISVTX)
+		})
+	}
 	return pick(l, os.Mkdir, l.root.Mkdir)(name, perm)
 }
 
@@ -72,6 +79,30 @@ func (l local) Chown(_ context.Context, name string, uid, gid int) error {
 
 func (l local) Chtimes(_ context.Context, name string, atime, mtime time.Time) error {
 	return pick(l, os.Chtimes, l.root.Chtimes)(name, atime, mtime)
+}
+
+func (l local) Lchown(_ context.Context, name string, uid, gid int) error {
+	return pick(l, os.Lchown, l.root.Lchown)(name, uid, gid)
+}
+
+func (l local) Lchtimes(_ context.Context, name string, atime, mtime time.Time) error {
+	times := []unix.Timespec{unix.NsecToTimespec(atime.UnixNano()), unix.NsecToTimespec(mtime.UnixNano())}
+	return l.at(name, func(dir int, name string) error {
+		return unix.UtimesNanoAt(dir, name, times, unix.AT_SYMLINK_NOFOLLOW)
+	})
+}
+
+// at makes a system call that os.Root lacks. The call must not follow a symbolic link at the name that it is given.
+func (l local) at(name string, call func(dir int, name string) error) error {
+	if l.root == nil {
+		return call(unix.AT_FDCWD, name)
+	}
+	dir, err := l.root.Open(path.Dir(name))
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return call(int(dir.Fd()), path.Base(name))
 }
 
 func (l local) OpenFile(ctx context.Context, name string, flag int, perm fs.FileMode) (io.ReadWriteCloser, error) {

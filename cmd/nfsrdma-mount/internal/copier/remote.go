@@ -4,6 +4,9 @@ import (
 	"context"
 	"io"
 	"io/fs"
+	"math"
+	"path"
+	"time"
 
 	"github.com/nfsrdma/nfsrdma/nfs"
 )
@@ -23,6 +26,32 @@ func (r remote) OpenFile(ctx context.Context, name string, flag int, perm fs.Fil
 		return nil, err
 	}
 	return f, nil
+}
+
+func (r remote) Chtimes(ctx context.Context, name string, atime, mtime time.Time) error {
+	return r.Client.Chtimes(ctx, name, clamp(atime), clamp(mtime))
+}
+
+func (r remote) Lchtimes(ctx context.Context, name string, atime, mtime time.Time) error {
+	dirName, base := path.Split(name)
+	dir, err := r.Open(ctx, dirName+".")
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	link, err := r.Handles().Lookup(ctx, nfs.Name{Dir: dir.Handle(), Base: base})
+	if err != nil {
+		return err
+	}
+	return r.Handles().Setattr(ctx, link.Handle, nfs.Change{Atime: clamp(atime), Mtime: clamp(mtime)})
+}
+
+// clamp returns the nearest time that NFSv3 can express, as the kernel's client does. The library refuses any other.
+func clamp(t time.Time) time.Time {
+	if seconds := min(max(t.Unix(), 0), math.MaxUint32); seconds != t.Unix() {
+		return time.Unix(seconds, 0)
+	}
+	return t
 }
 
 func (r remote) inode(info fs.FileInfo) inode {

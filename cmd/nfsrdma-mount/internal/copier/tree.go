@@ -88,7 +88,7 @@ func intoItself(src *file, dst Path) error {
 
 // makeDirectory makes dst, or accepts a directory that is there. It never accepts a link to one.
 func (c *Copier) makeDirectory(ctx context.Context, src *file, dst Path) (directory, error) {
-	err := dst.FS.Mkdir(ctx, dst.Name, src.info.Mode().Perm()&^c.Umask|0o700)
+	err := dst.FS.Mkdir(ctx, dst.Name, c.directoryMode(src)|0o700)
 	if err == nil {
 		c.copied(src, dst)
 		return directory{src, dst, true}, nil
@@ -108,7 +108,7 @@ func (c *Copier) finishDirectory(ctx context.Context, dir directory) error {
 	if c.Preserve {
 		return preserve(ctx, dir.src, dir.dst)
 	}
-	return failed("set the mode of", dir.dst, dir.dst.FS.Chmod(ctx, dir.dst.Name, c.directoryMode(dir.src)))
+	return setPermissions(ctx, dir.dst, c.directoryMode(dir.src))
 }
 
 func (c *Copier) directoryMode(src *file) fs.FileMode {
@@ -139,7 +139,7 @@ func (t *tree) walk(ctx context.Context, dir directory, depth int) error {
 			}
 		}
 	}
-	if mode := t.directoryMode(dir.src); t.Preserve || dir.isNew && mode != mode.Perm()|0o700 {
+	if t.Preserve || dir.isNew && t.directoryMode(dir.src)&0o700 != 0o700 {
 		t.unfinished = append(t.unfinished, dir)
 	}
 	return nil
@@ -177,12 +177,12 @@ func (t *tree) descend(ctx context.Context, src *file, dst Path, depth int) erro
 
 func (t *tree) startLeaf(ctx context.Context, src *file, dir directory) {
 	switch {
+	case t.HardLinks && src.inode().links > 1:
+		t.report(ctx, t.leaf(ctx, src, dir, t.copyOrLink))
 	case src.isLink():
 		// On the walker, so that no link appears between its check of a name and its use of it,
 		// even where the target takes two spellings for one name.
 		t.report(ctx, t.leaf(ctx, src, dir, t.copyLeaf))
-	case t.HardLinks && src.inode().links > 1:
-		t.report(ctx, t.leaf(ctx, src, dir, t.copyOrLink))
 	default:
 		t.files.Go(func() error {
 			t.report(ctx, t.leaf(ctx, src, dir, t.copyLeaf))
@@ -210,12 +210,12 @@ func (t *tree) copyOrLink(ctx context.Context, src *file, dst Path, old *file) e
 	first, ok := t.linked[src.inode().id]
 	if !ok {
 		err := t.copyLeaf(ctx, src, dst, old)
-		if err == nil && (old == nil || !t.NoClobber && old.info.Mode().IsRegular()) {
+		if err == nil && (old == nil || !t.NoClobber && isReplaced(old)) {
 			t.linked[src.inode().id] = dst
 		}
 		return err
 	}
-	if old != nil && !old.info.Mode().IsRegular() {
+	if old != nil && !isReplaced(old) {
 		return t.copyLeaf(ctx, src, dst, old)
 	}
 	return t.put(src, dst, old, func() error {
@@ -224,3 +224,6 @@ func (t *tree) copyOrLink(ctx context.Context, src *file, dst Path, old *file) e
 		})
 	})
 }
+
+// isReplaced reports whether a copy takes the place of old. It is written into a device or a pipe instead.
+func isReplaced(old *file) bool { return old.info.Mode().IsRegular() || old.isLink() }
