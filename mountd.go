@@ -29,7 +29,8 @@ type mountd struct {
 func (e *environment) dialMountd(ctx context.Context, ip netip.Addr, o *Options) (*mountd, *Error) {
 	if o.MountPort != 0 {
 		const hint = "check mountport=, and that the server's MOUNT service is running"
-		if m, err := e.dialFirstMountd(ctx, ip, o, []uint16{uint16(o.MountPort)}, hint); err == nil || !o.mountPortIsUDP {
+		m, err := e.dialFirstMountd(ctx, ip, o, []uint16{uint16(o.MountPort)}, hint)
+		if err == nil || !o.mountPortIsUDP {
 			return m, err
 		}
 	}

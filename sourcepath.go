@@ -181,7 +181,8 @@ func (r *pathResolver) follow(ctx context.Context, handles nfs.Handles, link nfs
 // retarget sets the target to relative, as seen from dir, which holds no link. Any name in relative may be a link,
 // so the target ends before the first ".." that follows a name.
 func (r *pathResolver) retarget(dir, relative string) {
-	names := slices.DeleteFunc(strings.Split(relative, "/"), func(name string) bool { return name == "" || name == "." })
+	names := strings.Split(relative, "/")
+	names = slices.DeleteFunc(names, func(name string) bool { return name == "" || name == "." })
 	for len(names) > 0 && names[0] == ".." {
 		dir, names = path.Dir(dir), names[1:]
 	}

@@ -113,7 +113,8 @@ func TestMountExportLeavesALastLinkAlone(t *testing.T) {
 
 func TestMountAsksForTheWholePathFirst(t *testing.T) {
 	s, mountd := newLinkedSite(t, "/srv/a/closed/home/sub")
-	assert.Equal(t, "/srv/a/closed/home/sub", whereIs(t, s.mustMount("server:/srv/a/closed/home/sub", "uid=7,gid=7"), "."))
+	client := s.mustMount("server:/srv/a/closed/home/sub", "uid=7,gid=7")
+	assert.Equal(t, "/srv/a/closed/home/sub", whereIs(t, client, "."))
 	assert.Equal(t, []string{"MNT /srv/a/closed/home/sub"}, mountd.calls())
 }
 

@@ -44,7 +44,8 @@ func TestCpAgreesWithGNUOnGeneratedTrees(t *testing.T) {
 				r.command, "cp", "-o", r.options)
 			if problems := compared.problems(); problems != "" {
 				t.Errorf("cp -%s %q, %s, with umask %03o, as %v:\n%s\nGNU said:\n%sthe command said:\n%s",
-					c.flags, c.operands, direction, c.umask, c.user, problems, compared.want.message, compared.got.message)
+					c.flags, c.operands, direction, c.umask, c.user, problems,
+					compared.want.message, compared.got.message)
 			}
 		})
 	}

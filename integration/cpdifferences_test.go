@@ -79,16 +79,22 @@ var cpDifferences = []struct {
 		(*cpComparison).omitSpecialFile,
 	},
 	{
-		"`-r` fails on a name that is repeated or illegal in a listing, and gives up on a tree that is deeper than 256 " +
-			"directories or than the longest path of its source",
+		"`-r` fails on a name that is repeated or illegal in a listing, and gives up on a tree that is deeper " +
+			"than 256 directories or than the longest path of its source",
 		"A server could otherwise write outside the target, or without end", nil,
 	},
-	{"On a server, `-p` makes a time before 1970 or after 2106 the nearest one in that range", "NFSv3 has no others", nil},
+	{
+		"On a server, `-p` makes a time before 1970 or after 2106 the nearest one in that range",
+		"NFSv3 has no others", nil,
+	},
 	{
 		"An operand on a server can lie behind a directory that the user may not search",
 		"[MOUNT opens it](options.md#paths-on-the-server), as it would for a mount", nil,
 	},
-	{"`-p` and `-a` keep no ACLs or extended attributes, and holes are filled", "NFSv3 itself has no calls for them", nil},
+	{
+		"`-p` and `-a` keep no ACLs or extended attributes, and holes are filled",
+		"NFSv3 itself has no calls for them", nil,
+	},
 }
 
 func TestManualListsTheSameDifferencesFromGNUCp(t *testing.T) {

@@ -366,6 +366,7 @@ func (localStore) attributes(_ context.Context, name string) (nfs.Attr, error) {
 		return nfs.Attr{}, err
 	}
 	return nfs.Attr{
-		Mode: info.Mode(), UID: st.Uid, GID: st.Gid, FileID: st.Ino, Atime: time.Unix(st.Atim.Unix()), Mtime: info.ModTime(),
+		Mode: info.Mode(), UID: st.Uid, GID: st.Gid, FileID: st.Ino,
+		Atime: time.Unix(st.Atim.Unix()), Mtime: info.ModTime(),
 	}, nil
 }

@@ -167,7 +167,8 @@ func TestCpClampsTimesThatTheServerCannotHold(t *testing.T) {
 		require.NoError(t, os.WriteFile(dir+"/file", []byte("data"), 0o666))
 		require.NoError(t, os.Symlink("file", dir+"/link"))
 		for _, name := range []string{dir + "/file", dir + "/link", dir} {
-			require.NoError(t, unix.UtimesNanoAt(unix.AT_FDCWD, name, []unix.Timespec{when, when}, unix.AT_SYMLINK_NOFOLLOW))
+			times := []unix.Timespec{when, when}
+			require.NoError(t, unix.UtimesNanoAt(unix.AT_FDCWD, name, times, unix.AT_SYMLINK_NOFOLLOW))
 		}
 		r.must("cp", "-a", dir, export)
 		r.must("cp", "-a", export+"/"+dir, dir+".back")
@@ -194,7 +195,8 @@ func TestCpKeepsNamesThatAreNotASCIIOrNotUTF8(t *testing.T) {
 	r.must("cp", "-r", export+"/across\xfe", "down\xfd")
 	assert.Equal(t, snapshot(t, "tree"), snapshot(t, "down\xfd"))
 
-	assert.Equal(t, `'`+export+`/up\xff/latin\xe9/link' -> 'one'`+"\n", r.must("cp", "-v", export+"/up\xff/latin\xe9/link", "one"))
+	assert.Equal(t, `'`+export+`/up\xff/latin\xe9/link' -> 'one'`+"\n",
+		r.must("cp", "-v", export+"/up\xff/latin\xe9/link", "one"))
 	data, err := os.ReadFile("one")
 	require.NoError(t, err)
 	assert.Equal(t, "latin\xe9", string(data))

@@ -51,7 +51,9 @@ func (a *app) lsCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx := cmd.Context()
 			a.each(ctx, slices.Sorted(slices.Values(args)), func(operand string) error {
-				return a.withRemote(ctx, operand, func(remote remoteOperand) error { return l.collect(ctx, remote, operand) })
+				return a.withRemote(ctx, operand, func(remote remoteOperand) error {
+					return l.collect(ctx, remote, operand)
+				})
 			})
 			if ctx.Err() != nil {
 				return ctx.Err()

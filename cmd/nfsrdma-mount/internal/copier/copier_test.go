@@ -274,3 +274,21 @@ func TestWriteProtectedTargetNeedsForce(t *testing.T) {
 	c.Copy(t.Context(), Local("src"), target)
 	assert.Equal(t, "src", content(t, "dst"))
 }
+
+func TestForceReplacesALinkAndNotTheProtectedFileBehindIt(t *testing.T) {
+	inFiles(t, "src", "kept")
+	require.NoError(t, os.Symlink("kept", "link"))
+	c := Copier{Force: true, OnError: func(err error) { t.Error(err) }}
+	c.Copy(t.Context(), Local("src"), &Target{path: Path{FS: protected{}, Name: "link"}})
+	assert.Equal(t, "src", content(t, "link"))
+	assert.Equal(t, "kept", content(t, "kept"))
+}
+
+func TestArchiveReplacesAProtectedTargetThatHasAnotherName(t *testing.T) {
+	inFiles(t, "src", "dst")
+	require.NoError(t, os.Link("dst", "other"))
+	c := Copier{HardLinks: true, OnError: func(err error) { t.Error(err) }}
+	c.Copy(t.Context(), Local("src"), &Target{path: Path{FS: protected{}, Name: "dst"}})
+	assert.Equal(t, "src", content(t, "dst"))
+	assert.Equal(t, "dst", content(t, "other"))
+}

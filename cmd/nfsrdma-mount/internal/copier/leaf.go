@@ -69,7 +69,8 @@ func (c *Copier) copyThroughLink(ctx context.Context, src, link *file) error {
 	}
 	if end.info.Mode().IsRegular() && !src.is(end) {
 		if err := checkWritable(ctx, end.Path); err != nil && c.Force {
-			return c.copyLeaf(ctx, src, link.Path, link) // -f removes the name that it was given, not the protected file.
+			// -f removes the name that it was given, and not the protected file.
+			return c.copyLeaf(ctx, src, link.Path, link)
 		} else if err != nil {
 			return failed("overwrite", link.Path, err)
 		}
@@ -139,7 +140,8 @@ func (c *Copier) copyFile(ctx context.Context, src *file, dst Path, old *file) e
 		switch {
 		case c.Preserve:
 			if old != nil {
-				_ = temp.FS.Chown(ctx, temp.Name, -1, old.inode().gid) // It stays if the source's group cannot be given.
+				// The old group stays if the source's cannot be given.
+				_ = temp.FS.Chown(ctx, temp.Name, -1, old.inode().gid)
 			}
 			return preserve(ctx, src, temp)
 		case old != nil:
