@@ -111,6 +111,7 @@ func TestDataOfAKilledWriterArrivesWithNothingLogged(t *testing.T) {
 	require.NoError(t, writer.Process.Kill())
 	require.EqualError(t, writer.Wait(), "signal: killed")
 
+	time.Sleep(longPause / 4) // The kernel sends the release in its own time, and would drop it at the unmount.
 	require.NoError(t, unix.Unmount(a.dir, 0))
 	time.Sleep(longPause)
 	resume()
