@@ -59,7 +59,7 @@ func (fs *fileSystem) askRights(ctx context.Context, n *node) (nfs.Rights, error
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	n.grants = slices.DeleteFunc(n.grants, func(g grant) bool { return g.credential == credential })
-	n.grants = append(n.grants[max(len(n.grants)+1-maxGrants, 0):], grant{credential, rights, asked})
+	n.grants = appendBounded(n.grants, grant{credential, rights, asked}, maxGrants)
 	return rights, nil
 }
 

@@ -103,7 +103,7 @@ func (fs *fileSystem) deferRefusal(e entry, pid uint32) (deferred bool) {
 		return false
 	}
 	if !slices.Contains(n.refused, pid) {
-		n.refused = append(n.refused[max(len(n.refused)+1-maxRefused, 0):], pid)
+		n.refused = appendBounded(n.refused, pid, maxRefused)
 	}
 	n.lookups++
 	e.out.NodeId = n.id

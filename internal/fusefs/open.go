@@ -135,13 +135,11 @@ func (fs *fileSystem) openData(f *file, mode int) *nfs.File {
 func (fs *fileSystem) Release(cancel <-chan struct{}, in *fuse.ReleaseIn) {
 	fs.serveFile(cancel, &in.InHeader, in.Fh, func(ctx context.Context, f *file) error {
 		err := fs.flush(ctx, f)
-		if ctx.Err() != nil {
-			return nil // The mount is ending. The file stays open, so that the last flush waits for its data.
-		}
-		if err != nil {
+		// If the mount is ending, the file stays open, so that the last flush waits for its data.
+		if ctx.Err() == nil {
 			fs.logLoss(err)
+			fs.release(ctx, in.Fh)
 		}
-		fs.release(ctx, in.Fh)
 		return nil
 	})
 }

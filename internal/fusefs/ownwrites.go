@@ -69,7 +69,7 @@ func (fs *fileSystem) absorbWrite(n *node, u nfs.Update) {
 
 // followReplies moves the attributes of n on through each reply that starts where they stand.
 func (n *node) followReplies(u nfs.Update) {
-	early := append(n.writes.early[max(len(n.writes.early)+1-maxEarlyReplies, 0):], u)
+	early := appendBounded(n.writes.early, u, maxEarlyReplies)
 	for {
 		i := slices.IndexFunc(early, func(u nfs.Update) bool { return sameStamp(u.Before, stampOf(&n.attr)) })
 		if i < 0 {

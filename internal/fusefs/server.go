@@ -136,9 +136,8 @@ func (s *Server) finish() {
 		ctx, cancel := context.WithTimeout(s.fs.ctx, patience)
 		defer cancel()
 		defer context.AfterFunc(ctx, s.fs.abandon)() // That frees the kernel's write-back, which has no context.
-		if s.err = s.fs.flushFiles(ctx); s.err != nil {
-			s.fs.logLoss(s.err)
-		}
+		s.err = s.fs.flushFiles(ctx)
+		s.fs.logLoss(s.err)
 		s.fs.removeAllHidden(ctx)
 	})
 }

@@ -24,3 +24,8 @@ func (t *table[K, V]) remove(key K) {
 		t.entries, t.peak = maps.Collect(maps.All(t.entries)), len(t.entries)
 	}
 }
+
+// appendBounded appends item, and drops the oldest items so that at most limit remain.
+func appendBounded[T any](items []T, item T, limit int) []T {
+	return append(items[max(len(items)+1-limit, 0):], item)
+}

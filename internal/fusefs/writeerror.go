@@ -100,11 +100,11 @@ func (fs *fileSystem) flush(ctx context.Context, f *file) error {
 	return fs.sync(ctx, f, false)
 }
 
-// logLoss reports a failed write that no program can be told of.
+// logLoss reports a failed write that no program can be told of. err may be nil.
 func (fs *fileSystem) logLoss(err error) {
-	message := "written data may not have reached the server"
 	if isRefusal(err) {
-		message = "the server refused written data"
+		fs.config.Logger.Error("the server refused written data", "error", err)
+	} else if err != nil {
+		fs.config.Logger.Error("written data may not have reached the server", "error", err)
 	}
-	fs.config.Logger.Error(message, "error", err)
 }
