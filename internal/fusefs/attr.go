@@ -45,7 +45,7 @@ func (fs *fileSystem) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *f
 		return fuse.OK
 	}
 	return fs.serve(cancel, &in.InHeader, func(ctx context.Context, n *node) error {
-		err := fs.updateAttr(ctx, n, forRead)
+		err := fs.updateAttr(ctx, n, in.Uid, forRead)
 		if err == nil {
 			err = fs.updateView(ctx, n, in.Caller)
 		}
@@ -67,19 +67,20 @@ func (fs *fileSystem) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *f
 func (fs *fileSystem) answersFromCache(n *node, uid uint32, forRead bool) bool {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	return fs.isCurrent(n, forRead) && len(n.refused) == 0 && (forRead || !fs.mayNeedView(n, uid))
+	return fs.isCurrent(n, uid, forRead) && len(n.refused) == 0
 }
 
-// isCurrent reports whether the cached attributes will do. Only the server can say what time a write has, but a
-// read does not need that. The caller holds fs.mu.
-func (fs *fileSystem) isCurrent(n *node, forRead bool) bool {
-	return fs.timeLeft(n) > 0 && (forRead || !n.writes.unflushed)
+// isCurrent reports whether the cached attributes will do. Unless they are for a read, they do not while writes are
+// unflushed, since only the server can say what time those have. Nor do they if the kernel may be about to refuse the
+// user, since a refusal never comes from the cache. The caller holds fs.mu.
+func (fs *fileSystem) isCurrent(n *node, uid uint32, forRead bool) bool {
+	return fs.timeLeft(n) > 0 && (forRead || !n.writes.unflushed && !fs.mayRefuse(n, uid))
 }
 
 // updateAttr asks the server for the attributes of n, unless those in the cache will do.
-func (fs *fileSystem) updateAttr(ctx context.Context, n *node, forRead bool) error {
+func (fs *fileSystem) updateAttr(ctx context.Context, n *node, uid uint32, forRead bool) error {
 	fs.mu.Lock()
-	current, changedAt := fs.isCurrent(n, forRead), n.changedAt
+	current, changedAt := fs.isCurrent(n, uid, forRead), n.changedAt
 	var writer *nfs.File
 	if n.writes.unflushed && len(n.files) > 0 {
 		writer = n.files[0].writer
@@ -121,7 +122,7 @@ func (fs *fileSystem) SetAttr(cancel <-chan struct{}, in *fuse.SetAttrIn, out *f
 		began := fs.now()
 		switch change := changeOf(in); {
 		case change == nfs.Change{}: // The kernel only wants set-user-ID bits cleared, which the server does itself.
-			err = fs.updateAttr(ctx, n, true)
+			err = fs.updateAttr(ctx, n, in.Uid, true)
 		case change.Size != nil:
 			err = fs.truncate(ctx, n, fs.file(in.Fh), change)
 		default:

@@ -106,9 +106,9 @@ func changeOf(in *fuse.SetAttrIn) (c nfs.Change) {
 	return c
 }
 
-// clampTime returns the nearest time that NFSv3 has. As in Linux, the first and the last second have no fraction.
+// clampTime returns the nearest time that NFSv3 has.
 func clampTime(sec int64, nsec uint32) time.Time {
-	if sec <= 0 || sec >= math.MaxUint32 {
+	if sec < 0 || sec > math.MaxUint32 {
 		return time.Unix(min(max(sec, 0), math.MaxUint32), 0)
 	}
 	return time.Unix(sec, int64(nsec))

@@ -15,13 +15,16 @@ import (
 type hiddenName struct {
 	node       *node
 	credential rpc.Credential // of whoever unlinked it, since the last to close it may lack the right
+	// replaced is set if it is unknown whether a rename replaced the file under that name. If nothing has the name at
+	// the last close, the file is kept, since nobody has removed it.
+	replaced nfs.Name
 }
 
 // hide has give make a hidden name for n in dir. The name has the form that servers' cleaning jobs look for.
 func (fs *fileSystem) hide(ctx context.Context, n, dir *node, give func(nfs.Name) error) (nfs.Name, error) {
 	name := dir.child(fmt.Sprintf(".nfs%016x%08x", rand.Uint64(), rand.Uint32()))
 	fs.mu.Lock()
-	fs.hidden[name] = hiddenName{n, fs.client.Credential(ctx)}
+	fs.hidden[name] = hiddenName{node: n, credential: fs.client.Credential(ctx)}
 	n.hiddenLinks++
 	fs.mu.Unlock()
 	err := give(name)
@@ -57,14 +60,25 @@ func (fs *fileSystem) hiddenNames(match func(nfs.Name, *node) bool) map[nfs.Name
 
 func (fs *fileSystem) removeHidden(ctx context.Context, names map[nfs.Name]hiddenName) {
 	for name, h := range names {
-		err := fs.handles.Observe(fs.dirEdited).Remove(nfs.WithCredential(ctx, h.credential), name)
-		if err != nil && !errors.Is(err, syscall.ENOENT) {
-			fs.config.Logger.Warn("an unlinked file is left on the server", "name", name.Base, "error", err)
+		if err := fs.removeHiddenName(nfs.WithCredential(ctx, h.credential), name, h.replaced); err != nil {
+			fs.config.Logger.Warn("a file is left on the server under a hidden name", "name", name.Base, "error", err)
 		}
 		if ctx.Err() == nil {
 			fs.unhide(name)
 		}
 	}
+}
+
+func (fs *fileSystem) removeHiddenName(ctx context.Context, name, replaced nfs.Name) error {
+	if replaced.Base != "" {
+		if _, err := fs.handles.Lookup(ctx, replaced); err != nil {
+			return fmt.Errorf("a rename over %q may have failed halfway: %w", replaced.Base, err)
+		}
+	}
+	if err := fs.handles.Observe(fs.dirEdited).Remove(ctx, name); !errors.Is(err, syscall.ENOENT) {
+		return err
+	}
+	return nil
 }
 
 func (fs *fileSystem) removeAllHidden(ctx context.Context) {

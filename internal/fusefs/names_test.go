@@ -262,13 +262,15 @@ func TestRenameOverAnOpenFileUndoesNothingThatRan(t *testing.T) {
 			s := mountOn(t, harness.New(t, harness.Config{Parallel: true, Options: c.options}), cached())
 			s.write("f", "old")
 			s.write("new", "new")
-			s.open("f", os.O_RDONLY)
+			old := s.open("f", os.O_RDONLY)
 			s.refuseNextLink()
 			s.Inject(c.fault, harness.Trigger{Procedure: "RENAME", Skip: 1})
 			require.Error(t, syscall.Rename(s.path("new"), s.path("f")))
 			data, err := s.Client().ReadFile(t.Context(), "f")
 			require.NoError(t, err)
 			assert.Equal(t, "new", string(data))
+			require.NoError(t, old.Close())
+			s.awaitNames("f")
 		})
 	}
 }

@@ -147,10 +147,9 @@ func (fs *fileSystem) moveAsideAndRename(
 			return err
 		}
 	}
-	// The hidden name may be the only one of a file that nobody removed, so the last close must not remove it.
-	fs.unhide(hidden)
-	fs.config.Logger.Warn("a rename failed halfway, and its target may be left under another name",
-		"target", base, "name", hidden.Base, "error", err)
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	fs.hidden[hidden] = hiddenName{open, fs.client.Credential(ctx), to}
 	return err
 }
 

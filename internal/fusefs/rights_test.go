@@ -61,3 +61,11 @@ func TestWhatOnlyTheServerAllowsWorks(t *testing.T) {
 	assert.Equal(t, "f\nnew\n", s.as(bob, nil, "ls private"))
 	assert.Zero(t, s.stat("private/f").Uid, "root is shown the true owner")
 }
+
+func TestRefusalNeverComesFromTheCache(t *testing.T) {
+	a, b := twoMounts(t, sharedByAll())
+	require.NoError(t, os.WriteFile(a.path("f"), []byte("text"), 0o600))
+	require.Contains(t, b.as(bob, nil, "cat f"), "Permission denied")
+	require.NoError(t, os.Chmod(a.path("f"), 0o644))
+	assert.Equal(t, "text", b.as(bob, nil, "cat f"))
+}

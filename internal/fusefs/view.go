@@ -47,11 +47,13 @@ func showAsOwner(attr *fuse.Attr, uid, perm uint32) {
 	attr.Uid, attr.Mode = uid, attr.Mode&^(syscall.S_ISUID|syscall.S_IRWXU)|perm<<6
 }
 
-// mayNeedView reports whether the kernel could refuse the user something on n. The caller holds fs.mu.
-func (fs *fileSystem) mayNeedView(n *node, uid uint32) bool {
-	const groupAndOthers = 0o077
-	mode := n.attr.Mode
-	return fs.shared && uid != 0 && uid != n.attr.UID && mode&groupAndOthers != groupAndOthers && mode&os.ModeSymlink == 0
+// mayRefuse reports whether the mode of n could make the kernel refuse the user something. The caller holds fs.mu.
+func (fs *fileSystem) mayRefuse(n *node, uid uint32) bool {
+	bits := os.FileMode(syscall.S_IRWXG | syscall.S_IRWXO)
+	if uid == n.attr.UID {
+		bits = syscall.S_IRWXU
+	}
+	return fs.shared && uid != 0 && n.attr.Mode&bits != bits
 }
 
 // updateView finds out whether the server gives caller more on n than the kernel would.
@@ -93,7 +95,7 @@ func (fs *fileSystem) rightsBeyondMode(
 	ctx context.Context, n *node, caller fuse.Caller,
 ) (perm uint32, beyond bool, err error) {
 	fs.mu.Lock()
-	attr, needed := n.attr, fs.mayNeedView(n, caller.Uid)
+	attr, needed := n.attr, fs.mayRefuse(n, caller.Uid) && caller.Uid != n.attr.UID
 	fs.mu.Unlock()
 	if !needed {
 		return 0, false, nil
