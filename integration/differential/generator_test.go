@@ -36,7 +36,7 @@ func TestSeeds(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			c := casts[seed%uint64(len(casts))]
-			compare(t, c.setup, func(s *side) { generate(s, c.users, seed) })
+			compare(t, c.setup, func(s *side) { generate(s, c, seed) })
 		})
 	}
 }
@@ -51,18 +51,20 @@ type generator struct {
 	other  *process
 	files  []openFile
 	opened int
+	setup  setup
 }
 
 // An openFile is a regular file that an actor holds open.
 type openFile struct {
 	*process
-	name  string
-	inode uint64
+	name   string
+	inode  uint64
+	direct bool
 }
 
-func generate(s *side, users []user, seed uint64) {
-	g := &generator{Rand: rand.New(rand.NewPCG(seed, 0)), side: s, other: s.secondClient(users[0])}
-	for _, u := range users {
+func generate(s *side, c cast, seed uint64) {
+	g := &generator{Rand: rand.New(rand.NewPCG(seed, 0)), side: s, setup: c.setup, other: s.secondClient(c.users[0])}
+	for _, u := range c.users {
 		p := s.as(u)
 		p.do("umask %s", pick(g, "0", "0", "2", "22"))
 		g.actors = append(g.actors, p)
@@ -128,10 +130,13 @@ func (g *generator) closeIf(condition func(openFile) bool) {
 }
 
 func (g *generator) create(p *process) {
-	name := g.fresh()
+	name, special := g.fresh(), pick(g, "mkfifo ", "mknull ")
+	if slices.Contains([]setup{squashed, squashedRoot, aliceOnly}, g.setup) {
+		special = "mkdir " // Opening a special file would meet localRights or specialModes.
+	}
 	p.do("%s; stat %s", pick(g,
 		"mkdir "+name+" "+g.mode(), "mkdir "+name+" 777", "put "+name+" "+g.data(), "append "+name+" "+g.data(),
-		"symlink "+name+" "+pick(g, "a", "b", "c/d"), pick(g, "mkfifo ", "mknull ")+name+" "+g.mode(),
+		"symlink "+name+" "+pick(g, "a", "b", "c/d"), special+name+" "+g.mode(),
 		"link "+g.existing(unix.S_IFREG)+" "+name), name)
 }
 
@@ -146,7 +151,7 @@ func (g *generator) open(p *process) {
 		return
 	}
 	if st := g.stat(name); st.Mode&unix.S_IFMT == unix.S_IFREG {
-		g.files = append(g.files, openFile{p, f, st.Ino})
+		g.files = append(g.files, openFile{p, f, st.Ino, strings.Contains(flags, "direct")})
 	} else {
 		p.do("close %s", f)
 	}
@@ -166,23 +171,31 @@ func (g *generator) useFile(p *process) {
 	f.do("%s", strings.ReplaceAll(pick(g,
 		"write F "+data, fmt.Sprintf("pwrite F %d %s", offset, data), fmt.Sprintf("pread F %d %d", offset, size),
 		"pread F 0 200000", fmt.Sprint("ftruncate F ", size), pick(g, "fsync F", "fstat F", "seekend F"),
-		g.mapping(),
+		g.mapping(f),
 	), " F", " "+f.name))
 }
 
 // mapping stores and loads within the file, since bytes that are stored past its end may or may not stay.
-func (g *generator) mapping() string {
+func (g *generator) mapping(f openFile) string {
+	msync := pick(g, "", "msync F; ")
+	if f.direct {
+		msync = "msync F; " // The kernel's client may otherwise read past the stored bytes, from the server.
+	}
 	size := 1 + g.size()
 	from := g.IntN(size)
 	return fmt.Sprintf("pwrite F %d x; mmap F %d; store F %d %s; load F 0 %[2]d; %[5]smunmap F",
-		size-1, size, from, g.data(), pick(g, "", "msync F; "))
+		size-1, size, from, g.data(), msync)
 }
 
 func (g *generator) inspect(p *process) {
 	name := g.existing(0)
+	access := "access " + name + pick(g, " 4", " 2", " 1", " 6")
+	if g.setup == squashed && p.uid == root.id {
+		access = "stat " + name // It would meet localRights.
+	}
 	p.do("%s", pick(g, "stat "+name, "stat "+g.fresh(), "cat "+g.existing(unix.S_IFREG), "ls "+path.Dir(name),
 		"ls "+g.existing(unix.S_IFDIR), "readlink "+g.existing(unix.S_IFLNK), "listxattr "+name,
-		"access "+name+pick(g, " 4", " 2", " 1", " 6"), "getacl "+name+pick(g, " access", " default")))
+		access, "getacl "+name+pick(g, " access", " default")))
 }
 
 // changeNames first closes a file that may lose its name, because hidden names are among the known differences.

@@ -5,10 +5,15 @@ package differential
 type difference string
 
 const (
-	hiddenNames  difference = "The `.nfsXXXX` name of an unlinked open file is not listed"
-	hiddenLinks  difference = "An unlinked open file has a link count of 0, not 1"
-	hiddenRmdir  difference = "A directory that holds only unlinked open files can be removed"
-	errorOnce    difference = "A write error that `close` has reported is not reported again to the next program"
+	hiddenNames difference = "The `.nfsXXXX` name of an unlinked open file is not listed"
+	hiddenLinks difference = "An unlinked open file has a link count of 0, not 1"
+	hiddenRmdir difference = "A directory that holds only unlinked open files can be removed"
+	errorOnce   difference = "A write error that `close` has reported is not reported again to the next program"
+	localRights difference = "With `allow_other`, `access`, `chdir` and opening a special file ignore `root_squash` " +
+		"and the limit of 16 groups"
+	refusalFirst difference = "With `allow_other`, a change to a directory that the caller may not write to " +
+		"gives EACCES before any other error"
+	specialModes difference = "Without `allow_other`, the mode of a FIFO, socket or device does not keep the user out"
 	pidNamespace difference = "A caller outside the PID namespace of the mount's process has no supplementary groups"
 )
 
@@ -18,5 +23,8 @@ var known = map[difference]string{
 	hiddenLinks:  "The hidden name is not counted, since it is not listed",
 	hiddenRmdir:  "It lists as empty, so the hidden names move to its parent",
 	errorOnce:    "The kernel's client then fails a `close` whose data did reach the server",
+	localRights:  "FUSE decides these from the mode and the ACL, and does not ask the mount's process",
+	refusalFirst: "FUSE checks that right first, and the kernel's client leaves it to the server",
+	specialModes: "FUSE opens these without asking the mount's process",
 	pidNamespace: "FUSE does not pass the groups on, and such a caller has no entry in `/proc` to read them from",
 }

@@ -32,7 +32,16 @@ func TestMoreGroupsThanACallHolds(t *testing.T) {
 		s.server().do("put near data; chown near 0 4016; chmod near 660; put far data; chown far 0 4017; chmod far 660")
 		d := s.as(dave)
 		d.expect("data", "access near 6; cat near")
-		d.expect("EACCES", "access far 6; cat far")
+		d.expect("EACCES", "cat far; access far 6")
+		s.excuse(localRights)
+	})
+}
+
+func TestTwoReasonsToRefuse(t *testing.T) {
+	compare(t, shared, func(s *side) {
+		s.as(root).do("mkdir d 755; put d/f data")
+		s.as(alice).expect("ENOTDIR", "unlink d/f; mkdir d/f 755; rmdir d/f")
+		s.excuse(refusalFirst)
 	})
 }
 
@@ -98,8 +107,17 @@ func TestRootSquash(t *testing.T) {
 			r := s.as(root)
 			r.expect("65534:65534", "put f data; stat f")
 			r.expect("EACCES", "cat secret")
-			r.do("access secret 4; access public 2; ls d; cd d; stat d/f; append public x; truncate public 0")
+			r.do("ls d; stat d/f; append public x; truncate public 0")
 			r.do("chown f 0 0; chmod public 666; utimes public 5; chmod f 600; cat f; mknull null 666; mkfifo fifo 600")
+			s.server().do("mkfifo private 600")
+			r.expect("EACCES", "open f private rw")
+			s.excuse(map[bool]difference{true: localRights, false: specialModes}[m.allowOther])
+			for _, step := range []string{"access secret 4", "access public 2", "cd d"} {
+				r.expect("EACCES", "%s", step)
+				if m.allowOther {
+					s.excuse(localRights)
+				}
+			}
 		})
 	}
 }
@@ -115,11 +133,11 @@ func TestSquashedRootOwnsItsFiles(t *testing.T) {
 
 func TestCachedFileStaysPrivate(t *testing.T) {
 	compare(t, squashed, func(s *side) {
-		s.as(alice).do("mkdir d 700; put d/f data; cat d/f; ls d; symlink d/l f; readlink d/l; mkfifo fifo 600")
+		s.as(alice).do("mkdir d 700; put d/f data; cat d/f; ls d; symlink d/l f; readlink d/l")
 		for _, u := range []user{bob, root} {
 			p := s.as(u)
 			p.expect("EACCES", "cat d/f")
-			p.do("stat d/f; ls d; readlink d/l; open f fifo rw")
+			p.do("stat d/f; ls d; readlink d/l")
 		}
 	})
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -40,8 +42,11 @@ func compare(t *testing.T, m setup, scenario func(*side)) {
 	found := false
 	for i := range min(len(kernel), len(ours)) {
 		k, o := kernel[i], ours[i]
-		switch differs := k.step != o.step || k.result != o.result; {
-		case differs && k.excuse == "":
+		switch differs := k.result != o.result; {
+		case k.step != o.step:
+			fmt.Fprintf(&report, "DIFFERENT steps\n    kernel: %s\n    ours:   %s\n", k.step, o.step)
+			found = true
+		case differs && k.excuse == "" && !(m.allowOther && isRefusalFirst(k, o)):
 			fmt.Fprintf(&report, "DIFFERENT %s\n    kernel: %s\n    ours:   %s\n", k.step, k.result, o.result)
 			found = true
 		case !differs && k.excuse != "":
@@ -57,6 +62,17 @@ func compare(t *testing.T, m setup, scenario func(*side)) {
 	if found || len(kernel) != len(ours) {
 		t.Errorf("on %v, the steps up to the first difference, and then the differences:\n%s", m, &report)
 	}
+}
+
+var (
+	directoryChange = regexp.MustCompile(`: (mkdir|mkfifo|mknull|symlink|link|rename|unlink|rmdir) `)
+	laterErrors     = []string{"EPERM", "ENOTDIR", "EISDIR"}
+)
+
+// isRefusalFirst recognizes the known difference [refusalFirst], which a generated step may meet at any time.
+func isRefusalFirst(kernel, ours entry) bool {
+	return directoryChange.MatchString(kernel.step) && ours.result == "EACCES" &&
+		slices.Contains(laterErrors, kernel.result)
 }
 
 func runSide(t *testing.T, m setup, scenario func(*side)) []entry {

@@ -153,17 +153,27 @@ func (s *side) useUpInodes() func() {
 	return func() { limit(fs.Files) }
 }
 
-// The server refuses hard links here, so a client can keep the open file only by renaming it.
-func TestKilledRenameOverOpenFile(t *testing.T) {
-	compare(t, pausable, func(s *side) {
+// renameOverOpenFile has the server refuse hard links, so a client can keep the open file only by renaming it.
+// It ends the rename with giveUp, after the server has carried it out and before the reply arrives.
+func renameOverOpenFile(t *testing.T, m setup, giveUp func(*process)) {
+	compare(t, m, func(s *side) {
 		reader, p := s.as(root), s.as(root)
 		reader.do("put target old; put source new; open f target r")
 		defer s.useUpInodes()()
 		p.expect("ENOSPC", "link target probe")
 		renamed := func() bool { return !s.exists("source") }
-		p.duringPause("rename source target", renamed, func() { p.kill(unix.SIGKILL) })
+		p.duringPause("rename source target", renamed, func() { giveUp(p) })
 		time.Sleep(pauseLength) // A client that undoes the rename gets the time to do so.
 		reader.do("close f")
 		s.server().expect("new", "cat target")
 	})
+}
+
+func TestKilledRenameOverOpenFile(t *testing.T) {
+	renameOverOpenFile(t, pausable, func(p *process) { p.kill(unix.SIGKILL) })
+}
+
+func TestTimedOutRenameOverOpenFile(t *testing.T) {
+	soft := pausable.with("soft,timeo=20,retrans=0")
+	renameOverOpenFile(t, soft, func(p *process) { p.side.prove(p.finish(), "EIO") })
 }

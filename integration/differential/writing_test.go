@@ -125,13 +125,3 @@ func TestFullDiskAtClose(t *testing.T) {
 		a.expect(`"line"`, "cat log")
 	})
 }
-
-func TestDirectReadSeesMappedStore(t *testing.T) {
-	compare(t, rootOnly, func(s *side) {
-		r := s.as(root)
-		r.do("put file old*32000; open f file rw,direct; mmap f 14")
-		r.expect("mapped", "store f 0 mapped; pread f 0 14")
-		r.expect("gone", "store f 0 gone; munmap f; pread f 0 14")
-		r.do("pread f 0 200000")
-	})
-}

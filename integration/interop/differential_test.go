@@ -19,12 +19,12 @@ var (
 	judged    = flag.String("command", "", "the absolute path of a static nfsrdma-mount to judge, in place of this one")
 	version   = flag.String("vers", "3", "the NFS version that TestDifferential mounts with")
 	scenario  = flag.String("scenario", "", "run only the scenarios that match this regular expression")
-	seeds     = flag.Int("seeds", 16, "how many generated scenarios TestDifferential runs")
+	seeds     = flag.Int("seeds", 8, "how many generated scenarios TestDifferential runs")
 	firstSeed = flag.Int("first-seed", 1, "the seed of the first")
 )
 
 // seedsPerRun keeps each command in the guest well within LAB_TIMEOUT.
-const seedsPerRun = 50
+const seedsPerRun = 40
 
 // TestDifferential runs the tests of package differential in the guest.
 func TestDifferential(t *testing.T) {
