@@ -46,7 +46,7 @@ func compare(t *testing.T, m setup, scenario func(*side)) {
 		case k.step != o.step:
 			fmt.Fprintf(&report, "DIFFERENT steps\n    kernel: %s\n    ours:   %s\n", k.step, o.step)
 			found = true
-		case differs && k.excuse == "" && !(m.allowOther && isRefusalFirst(k, o)):
+		case differs && k.excuse == "" && !isRefusalFirst(m, k, o):
 			fmt.Fprintf(&report, "DIFFERENT %s\n    kernel: %s\n    ours:   %s\n", k.step, k.result, o.result)
 			found = true
 		case !differs && k.excuse != "":
@@ -70,8 +70,8 @@ var (
 )
 
 // isRefusalFirst recognizes the known difference [refusalFirst], which a generated step may meet at any time.
-func isRefusalFirst(kernel, ours entry) bool {
-	return directoryChange.MatchString(kernel.step) && ours.result == "EACCES" &&
+func isRefusalFirst(m setup, kernel, ours entry) bool {
+	return m.allowOther && directoryChange.MatchString(kernel.step) && ours.result == "EACCES" &&
 		slices.Contains(laterErrors, kernel.result)
 }
 
