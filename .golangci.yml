@@ -2,7 +2,7 @@ version: "2"
 
 run:
   tests: true
-  build-tags: [interop, fuse]
+  build-tags: [interop, fuse, guest]
   relative-path-mode: gomod
 
 formatters:

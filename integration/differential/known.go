@@ -14,6 +14,7 @@ const (
 	refusalFirst difference = "With `allow_other`, a change to a directory that the caller may not write to " +
 		"gives EACCES before any other error"
 	specialModes difference = "Without `allow_other`, the mode of a FIFO, socket or device does not keep the user out"
+	directAppend difference = "A file can be opened with both `O_APPEND` and `O_DIRECT`"
 	pidNamespace difference = "A caller outside the PID namespace of the mount's process has no supplementary groups"
 )
 
@@ -26,5 +27,6 @@ var known = map[difference]string{
 	localRights:  "FUSE decides these from the mode and the ACL, and does not ask the mount's process",
 	refusalFirst: "FUSE checks that right first, and the kernel's client leaves it to the server",
 	specialModes: "FUSE opens these without asking the mount's process",
+	directAppend: "The kernel's client refuses the pair with EINVAL, but here it works like any other append",
 	pidNamespace: "FUSE does not pass the groups on, and such a caller has no entry in `/proc` to read them from",
 }

@@ -41,6 +41,7 @@ func TestCallsBeyondTheProtocol(t *testing.T) {
 		r.expect("EINVAL", "put a data; put b data; exchange a b")
 		r.do("open f a rw; fallocate f 9000; open t . w,tmpfile; setxattr a user.x y; getxattr a user.x; listxattr a")
 		r.do("open d a w,append,direct")
+		s.excuse(directAppend)
 		r.expect("EAGAIN", "flock f; open g a r; flock g")
 	})
 }
