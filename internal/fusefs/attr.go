@@ -14,13 +14,14 @@ import (
 // describe returns the attributes of n, and for how long the kernel may keep them. The caller holds fs.mu.
 func (fs *fileSystem) describe(n *node) (fuse.Attr, time.Duration) {
 	left := fs.timeLeft(n)
-	if n.writes.unflushed || fs.droppedLately(n) || fs.hasViews(n) {
+	if n.writes.unflushed || n.guarded || fs.hasOwnerViews(n) {
 		left = 0
 	}
 	attr := kernelAttr(&n.attr, fs.fsid)
 	attr.Size = uint64(n.size())
 	attr.Nlink -= min(n.hiddenLinks, attr.Nlink)
 	attr.Blksize = fs.blockSize
+	attr.Mode |= n.bitToReadACL()
 	return attr, left
 }
 
@@ -29,6 +30,7 @@ func (fs *fileSystem) describe(n *node) (fuse.Attr, time.Duration) {
 func (fs *fileSystem) describeForInode(n *node, uid uint32) (fuse.Attr, time.Duration) {
 	attr, left := fs.describe(n)
 	fs.showOwnerView(n, uid, &attr)
+	n.pages.size = min(n.pages.size, n.size())
 	if fs.withholdsMtime(n) {
 		attr.SetTimes(nil, &n.pages.mtime, nil)
 		return attr, 0
@@ -47,12 +49,9 @@ func (fs *fileSystem) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *f
 	return fs.serve(cancel, &in.InHeader, func(ctx context.Context, n *node) error {
 		err := fs.updateAttr(ctx, n, in.Uid, forRead)
 		if err == nil {
-			err = fs.updateView(ctx, n, in.Caller)
+			err = fs.findExtraRights(ctx, n, in.Caller)
 		}
 		fs.replyAttr(n, in.Uid, forRead, out)
-		if err == nil {
-			return fs.showRightsView(ctx, n, in.Caller, &out.Attr)
-		}
 		fs.mu.Lock()
 		defer fs.mu.Unlock()
 		if n.removed && errors.Is(err, syscall.ESTALE) { // such as a directory or a FIFO that is still open
@@ -67,14 +66,15 @@ func (fs *fileSystem) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *f
 func (fs *fileSystem) answersFromCache(n *node, uid uint32, forRead bool) bool {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	return fs.isCurrent(n, uid, forRead) && len(n.refused) == 0
+	return fs.isCurrent(n, uid, forRead) && len(n.refused) == 0 && (forRead || !fs.mayRefuse(n, uid))
 }
 
 // isCurrent reports whether the cached attributes will do. Unless they are for a read, they do not while writes are
 // unflushed, since only the server can say what time those have. Nor do they if the kernel may be about to refuse the
-// user, since a refusal never comes from the cache. The caller holds fs.mu.
+// user, since a refusal should not come from the cache; but the kernel asks about a guarded directory at each walk.
+// The caller holds fs.mu.
 func (fs *fileSystem) isCurrent(n *node, uid uint32, forRead bool) bool {
-	return fs.timeLeft(n) > 0 && (forRead || !n.writes.unflushed && !fs.mayRefuse(n, uid))
+	return fs.timeLeft(n) > 0 && (forRead || !n.writes.unflushed && (n.guarded || !fs.mayRefuse(n, uid)))
 }
 
 // updateAttr asks the server for the attributes of n, unless those in the cache will do.
@@ -97,7 +97,7 @@ func (fs *fileSystem) updateAttr(ctx context.Context, n *node, uid uint32, forRe
 	changed := n.changedAt != changedAt
 	fs.mu.Unlock()
 	if changed {
-		fs.awaitDentries(ctx, n)
+		fs.awaitDentries(ctx, n, briefExpiryWait)
 	}
 	return err
 }
@@ -126,12 +126,9 @@ func (fs *fileSystem) SetAttr(cancel <-chan struct{}, in *fuse.SetAttrIn, out *f
 		case change.Size != nil:
 			err = fs.truncate(ctx, n, fs.file(in.Fh), change)
 		default:
-			if fs.flushMappings(n) {
-				fs.mu.Lock()
-				n.writes.change, n.writes.changeID = change, in.Unique
-				fs.mu.Unlock()
+			if err = fs.flushMappings(ctx, n, change, in.Unique); err == nil {
+				err = fs.setattr(ctx, n, change)
 			}
-			err = fs.setattr(ctx, n, change)
 		}
 		fs.mu.Lock()
 		defer fs.mu.Unlock()

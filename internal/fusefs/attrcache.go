@@ -65,7 +65,7 @@ func (fs *fileSystem) absorb(n *node, attr nfs.Attr, asked instant) {
 func (fs *fileSystem) changed(n *node) {
 	n.changedAt = fs.now()
 	n.forgetRights()
-	n.pages.staleAt, n.pages.mtime = n.changedAt, n.attr.Mtime
+	n.pages.staleAt, n.pages.mtime, n.pages.size = n.changedAt, n.attr.Mtime, min(n.pages.size, n.attr.Size)
 	fs.handles.DropReadAhead(n.handle)
 	fs.expireDentries(n)
 }
@@ -78,7 +78,7 @@ func (n *node) takeRights(attr *nfs.Attr) {
 	}
 }
 
-func (n *node) forgetRights() { n.grants, n.acls, n.beyondMode = nil, nil, false }
+func (n *node) forgetRights() { n.grants, n.acls, n.extraRights = nil, nil, nil }
 
 // refresh asks the server for the attributes of n.
 func (fs *fileSystem) refresh(ctx context.Context, n *node) error {

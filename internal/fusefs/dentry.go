@@ -9,9 +9,9 @@ import (
 // This file manages the names that the kernel caches, which it calls dentries.
 
 const (
-	// maxExpiryWait bounds a request's wait for dentries to expire, since its own caller may hold the lock that
-	// the expiry needs.
-	maxExpiryWait = time.Second
+	// These bound a request's wait for dentries to expire. The brief one is for a request whose own caller may hold
+	// the lock that the expiry needs.
+	briefExpiryWait, longExpiryWait = 20 * time.Millisecond, time.Second
 	// maxRefused bounds the deferred refusals of one directory.
 	maxRefused = 16
 )
@@ -22,17 +22,31 @@ type dentries struct {
 	expiring chan struct{}           // closed once the last expiry is done; nil if there was none
 }
 
+// guardsNames reports whether each use of a name in dir has to come to us, because the kernel's own check of the right
+// to search it is not enough: it lets root through, whom the server may squash, and with noacl it sees no ACL.
+// The caller holds fs.mu.
+func (fs *fileSystem) guardsNames(dir *node) bool {
+	const searchBits = 0o111
+	return fs.shared && (dir.attr.Mode&searchBits != searchBits || fs.config.NoACL || fs.config.LookupCache == LookupNone)
+}
+
 // cacheDentry returns for how long the kernel may keep a name of n. The caller holds fs.mu.
 func (fs *fileSystem) cacheDentry(dir *node, base string, n *node) time.Duration {
-	// The kernel lets root through any directory, but the server may squash root.
-	const searchBits = 0o111
-	private := fs.shared && dir.attr.Mode&searchBits != searchBits
-	if private || fs.config.LookupCache == LookupNone || fs.hasViews(n) {
+	least, _ := fs.lifetimes(dir)
+	lifetime := min(fs.timeLeft(n), max(least, dir.lifetime))
+	if lifetime == 0 || fs.guardsNames(dir) || fs.config.LookupCache == LookupNone || fs.hasOwnerViews(n) {
 		return 0
 	}
 	dir.dentries.cached.put(base, struct{}{})
-	least, _ := fs.lifetimes(dir)
-	return min(fs.timeLeft(n), max(least, dir.lifetime))
+	return lifetime
+}
+
+// moveDentry notes that the kernel is about to move an entry to dir, with the time that it has left.
+// The caller holds fs.mu.
+func (fs *fileSystem) moveDentry(dir *node, base string) {
+	if dir.dentries.cached.put(base, struct{}{}); fs.guardsNames(dir) {
+		fs.expireDentries(dir)
+	}
 }
 
 // expireDentries starts to make the kernel look up again all that it knows in dir. The caller holds fs.mu.
@@ -62,14 +76,14 @@ func (fs *fileSystem) expireDentries(dir *node) {
 }
 
 // awaitDentries keeps a program that is about to learn of a change to dir from then using a name that was there before.
-func (fs *fileSystem) awaitDentries(ctx context.Context, dir *node) {
+func (fs *fileSystem) awaitDentries(ctx context.Context, dir *node, limit time.Duration) {
 	fs.mu.Lock()
 	done := dir.dentries.expiring
 	fs.mu.Unlock()
 	if done != nil {
 		select {
 		case <-done:
-		case <-time.After(maxExpiryWait):
+		case <-time.After(limit):
 		case <-ctx.Done():
 		}
 	}
@@ -84,12 +98,13 @@ func (fs *fileSystem) publishDir(ctx context.Context, dir *node) {
 	if stale {
 		fs.kernel.dropAttributes(dir.id) // The reply to an open has none.
 	}
-	fs.awaitDentries(ctx, dir)
+	fs.awaitDentries(ctx, dir, longExpiryWait)
 }
 
 // deferRefusal answers a lookup that the server has refused, if the name is that of a known directory. Linux 6.12 takes
 // a failed lookup to mean that the name is gone for everyone: it detaches the mounts below it, and getcwd fails there.
-// So the lookup succeeds, with nothing to cache, and the request that the thread then has to make is refused.
+// So the lookup succeeds. The directory is guarded, which means that the kernel never caches its attributes, so the
+// thread has to ask for them before it can use it. That request is refused.
 func (fs *fileSystem) deferRefusal(e entry, pid uint32) (deferred bool) {
 	if !fs.shared {
 		return false
@@ -106,6 +121,7 @@ func (fs *fileSystem) deferRefusal(e entry, pid uint32) (deferred bool) {
 		n.refused = appendBounded(n.refused, pid, maxRefused)
 	}
 	n.lookups++
+	n.guarded = true
 	e.out.NodeId = n.id
 	e.out.Attr, _ = fs.describe(n)
 	return true

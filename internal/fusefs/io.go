@@ -69,7 +69,7 @@ func (fs *fileSystem) write(ctx context.Context, f *file, in *fuse.WriteIn, data
 	fs.mu.Unlock()
 	if f.uncached && filled {
 		// The kernel dropped these pages before the write, but a reader may have fetched them since.
-		fs.kernel.dropPages(n.id, offset, int64(len(data)))
+		_ = fs.dropPages(ctx, n, offset, int64(len(data)))
 	}
 	return err
 }
@@ -129,7 +129,5 @@ func (fs *fileSystem) Flush(cancel <-chan struct{}, in *fuse.FlushIn) fuse.Statu
 }
 
 func (fs *fileSystem) Fsync(cancel <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
-	return fs.serveFile(cancel, &in.InHeader, in.Fh, func(ctx context.Context, f *file) error {
-		return fs.sync(ctx, f, true)
-	})
+	return fs.serveFile(cancel, &in.InHeader, in.Fh, fs.fsync)
 }

@@ -44,6 +44,11 @@ func (k kernel) dropPages(node uint64, offset, length int64) {
 	k.server.InodeNotify(node, offset, length)
 }
 
+// storePages puts data in the pages of a node, and makes the file at least long enough to hold it.
+func (k kernel) storePages(node uint64, offset int64, data []byte) {
+	k.server.InodeNotifyStoreCache(node, offset, data)
+}
+
 // expireEntry makes the kernel look a name up again before its next use. It waits for the directory's lock, which
 // the kernel holds during most requests about that directory.
 func (k kernel) expireEntry(dir uint64, base string) {

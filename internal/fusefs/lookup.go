@@ -4,14 +4,20 @@ import (
 	"context"
 	"errors"
 	"syscall"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"github.com/nfsrdma/nfsrdma/nfs"
 )
 
-// maxMissing bounds the names that are remembered not to exist.
-const maxMissing = 4096
+const (
+	// maxMissing bounds the names that are remembered not to exist.
+	maxMissing = 4096
+	// guardedNameLifetime bounds how long the name of a guarded directory is cached here. It is short because the
+	// kernel's check before it makes a file looks like any other lookup.
+	guardedNameLifetime = time.Second
+)
 
 // A nameKey is a name in a directory.
 type nameKey struct {
@@ -40,7 +46,7 @@ func (fs *fileSystem) record(dir *node, base string, n *node, asked instant) {
 	case asked < dir.editedAt: // The answer may be from before the edit.
 	case n != nil && fs.nodes.get(n.id) == n:
 		fs.unname(n.name)
-		n.name, n.removed = key, false
+		n.name, n.namedAt, n.removed = key, asked, false
 		fs.names.put(key, n)
 	case n == nil && fs.config.LookupCache == LookupAll && fs.config.DirMax > 0:
 		if len(fs.missing) >= maxMissing {
@@ -70,6 +76,7 @@ func (fs *fileSystem) enter(e entry, found nfs.Node, asked instant) *node {
 
 // replyEntry describes n under its name. The caller holds fs.mu.
 func (fs *fileSystem) replyEntry(e entry, n *node) {
+	n.guarded = n.attr.Mode.IsDir() && fs.guardsNames(e.dir)
 	attr, left := fs.describeForInode(n, e.uid)
 	e.out.NodeId, e.out.Attr = n.id, attr
 	e.out.SetAttrTimeout(left)
@@ -82,13 +89,13 @@ func (fs *fileSystem) Lookup(cancel <-chan struct{}, in *fuse.InHeader, base str
 		if fs.retrying(in.Pid) {
 			return fs.lookupAndHold(ctx, e)
 		}
-		if err := fs.checkMissing(ctx, dir, base); err != nil {
-			return err
+		n, err := fs.lookupCached(ctx, e)
+		if n == nil && err == nil {
+			n, err = fs.lookup(ctx, e)
 		}
-		n, err := fs.lookup(ctx, e)
 		switch {
 		case err == nil:
-			fs.awaitDentries(ctx, n)
+			fs.awaitDentries(ctx, n, longExpiryWait)
 		case errors.Is(err, syscall.EACCES) && fs.deferRefusal(e, in.Pid):
 			return nil
 		}
@@ -110,27 +117,47 @@ func (fs *fileSystem) lookup(ctx context.Context, e entry) (*node, error) {
 	return nil, err
 }
 
-// checkMissing returns ENOENT if the name was missing, its directory is unchanged, and the caller may search that.
-// Names that exist are cached only by the kernel, which asks when it needs the truth.
-func (fs *fileSystem) checkMissing(ctx context.Context, dir *node, base string) error {
-	if !fs.knownMissing(dir, base) {
-		return nil
+// lookupCached answers from the cache, if the directory is unchanged and the caller may search it. It returns neither a
+// node nor an error if the server has to be asked.
+func (fs *fileSystem) lookupCached(ctx context.Context, e entry) (*node, error) {
+	fs.mu.Lock()
+	_, known := fs.cachedName(e.dir, e.base)
+	fs.mu.Unlock()
+	if !known {
+		return nil, nil
 	}
-	err := fs.revalidate(ctx, dir)
+	err := fs.revalidate(ctx, e.dir)
 	if err == nil && fs.config.PerCaller {
-		err = fs.permit(ctx, dir, nfs.MayLookup)
+		err = fs.permit(ctx, e.dir, nfs.MayLookup)
 	}
-	if err == nil && fs.knownMissing(dir, base) {
-		return syscall.ENOENT
+	if err != nil {
+		return nil, err
 	}
-	return err
-}
-
-func (fs *fileSystem) knownMissing(dir *node, base string) bool {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	asked := fs.missing[nameKey{dir.id, base}]
-	return asked > max(dir.changedAt, fs.staleAt) && fs.now()-asked < fs.config.DirMax
+	n, known := fs.cachedName(e.dir, e.base)
+	if n != nil {
+		n.lookups++
+		fs.replyEntry(e, n)
+	} else if known {
+		return nil, syscall.ENOENT
+	}
+	return n, nil
+}
+
+// cachedName returns the file that has a name, or nil if it is known that none has. Of names that exist it knows only
+// those of guarded directories: the kernel caches most others, and asks when it needs the truth. The caller holds fs.mu.
+func (fs *fileSystem) cachedName(dir *node, base string) (_ *node, known bool) {
+	key, since, now := nameKey{dir.id, base}, max(dir.changedAt, fs.staleAt), fs.now()
+	if asked, ok := fs.missing[key]; ok {
+		return nil, asked > since && now-asked < fs.config.DirMax
+	}
+	n := fs.names.get(key)
+	if n == nil || !n.guarded || fs.config.LookupCache == LookupNone || fs.timeLeft(n) == 0 ||
+		n.namedAt <= since || now-n.namedAt >= min(guardedNameLifetime, fs.config.DirMax) {
+		return nil, false
+	}
+	return n, true
 }
 
 // occupant returns the node that has a name, or nil if the kernel knows no such file.

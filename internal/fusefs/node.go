@@ -29,12 +29,15 @@ type node struct {
 	grants    []grant
 	acls      *nfs.ACLs // nil if not cached
 
-	// beyondMode records that the server gives some user more than the mode and the ACL do.
-	beyondMode bool
+	// extraRights holds the users to whom the server gives more than the mode and the ACL do.
+	extraRights []nfs.ACLEntry
+	// guarded marks a directory whose parent's names are not cached: see guardsNames.
+	guarded bool
 	// refused lists the threads whose next request is to fail: see deferRefusal.
 	refused []uint32
 
 	name     nameKey // the last name under which it was found, if that still holds
+	namedAt  instant // when it was asked for
 	editedAt instant // when this mount last changed a name in the directory
 	dentries dentries
 
@@ -63,6 +66,7 @@ func (fs *fileSystem) intern(found nfs.Node, asked instant) *node {
 	// Some servers give the handle of a dead file to a new one.
 	if n == nil || n.attr.Mode.Type() != found.Attr.Mode.Type() || n.attr.FileID != found.Attr.FileID {
 		n = &node{id: fs.newID(), handle: found.Handle, attr: found.Attr}
+		n.pages.size = found.Attr.Size
 		fs.nodes.put(n.id, n)
 		fs.byHandle.put(n.handle, n)
 	}

@@ -64,11 +64,12 @@ func (fs *fileSystem) open(ctx context.Context, n *node, flags uint32, out *fuse
 	f := fs.register(ctx, n, flags, out)
 	release()
 	if err = fs.validateOpen(ctx, n, rightsToOpen(flags)); err == nil {
-		err = fs.validatePages(ctx, f, out)
+		err = fs.validatePages(ctx, f)
 	}
 	if err != nil {
 		fs.release(ctx, out.Fh)
 	}
+	out.OpenFlags |= fuse.FOPEN_KEEP_CACHE
 	return err
 }
 
@@ -134,10 +135,12 @@ func (fs *fileSystem) openData(f *file, mode int) *nfs.File {
 // failure.
 func (fs *fileSystem) Release(cancel <-chan struct{}, in *fuse.ReleaseIn) {
 	fs.serveFile(cancel, &in.InHeader, in.Fh, func(ctx context.Context, f *file) error {
-		err := fs.flush(ctx, f)
+		repeated, err := fs.flushOnce(ctx, f)
 		// If the mount is ending, the file stays open, so that the last flush waits for its data.
 		if ctx.Err() == nil {
-			fs.logLoss(err)
+			if !repeated {
+				fs.logLoss(err)
+			}
 			fs.release(ctx, in.Fh)
 		}
 		return nil
@@ -156,10 +159,15 @@ func (fs *fileSystem) release(ctx context.Context, fh uint64) {
 	fs.letGo(ctx, f.node)
 }
 
+// ended is a context under which a method of nfs.File does what it can without waiting.
+var ended = func() context.Context {
+	ctx, end := context.WithCancel(context.Background())
+	end()
+	return ctx
+}()
+
 // closeWithoutFlush closes files at once. The client goes on sending what they wrote.
 func closeWithoutFlush(files ...*nfs.File) {
-	ended, end := context.WithCancel(context.Background())
-	end()
 	for _, f := range files {
 		f.WithContext(ended).Close()
 	}
@@ -193,7 +201,7 @@ func (fs *fileSystem) flushFiles(ctx context.Context) (err error) {
 		if f.mappable() {
 			fs.kernel.dropPages(f.node.id, 0, 0)
 		}
-		if flushErr := fs.flush(ctx, f); !errors.Is(flushErr, os.ErrClosed) {
+		if repeated, flushErr := fs.flushOnce(ctx, f); !repeated && !errors.Is(flushErr, os.ErrClosed) {
 			err = errors.Join(err, flushErr)
 		}
 	}

@@ -33,8 +33,12 @@ func (n *node) size() int64 { return max(n.attr.Size, n.writes.end) }
 func (fs *fileSystem) wrote(n *node, end int64, cached bool) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
+	before := n.size()
 	n.writes.unflushed, n.writes.last, n.writes.end = true, fs.now(), max(n.writes.end, end)
 	n.pages.filled = n.pages.filled || cached
+	if n.pages.size >= before {
+		n.pages.size = n.size()
+	}
 }
 
 // settle notes it if all that was written to n has reached the server. The caller holds fs.mu.

@@ -2,29 +2,26 @@ package fusefs
 
 import (
 	"context"
+	"slices"
 	"time"
 
-	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/nfsrdma/nfsrdma/nfs"
 )
 
 // This file keeps the kernel's pages of a file true. The kernel drops them when a reply gives it a new size or
 // modification time, and we drop them when an open finds a change.
 
-// dropInterval is the least time between two drops for opens of one file. A drop makes the kernel ignore the
-// attributes that an earlier opener is just fetching, and that one would then read up to the file's old length.
-const dropInterval = time.Second
-
 // A pageCache is what we know of the kernel's pages of a file.
 type pageCache struct {
 	filled    bool      // The kernel may have some.
 	staleAt   instant   // when they were last found to be out of date, or could not be shown not to be
-	droppedAt instant   // when the last drop began
-	size      int64     // of the file at that drop
+	droppedAt instant   // when the last finished drop began
+	size      int64     // The length that the kernel has for the file is at least this.
 	mtime     time.Time // the modification time that the kernel has, and compares replies with
 }
 
-// validatePages makes sure that a new open reads no page from before a change, and tells the kernel how.
-func (fs *fileSystem) validatePages(ctx context.Context, f *file, out *fuse.OpenOut) error {
+// validatePages makes sure that a new open reads no page from before a change.
+func (fs *fileSystem) validatePages(ctx context.Context, f *file) error {
 	n, pages := f.node, &f.node.pages
 	// The claim makes those who open at the same time wait until the pages are gone.
 	release, err := fs.claim(ctx, n)
@@ -33,47 +30,86 @@ func (fs *fileSystem) validatePages(ctx context.Context, f *file, out *fuse.Open
 	}
 	defer release()
 	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	switch resized := n.size() != pages.size; {
-	case pages.staleAt <= pages.droppedAt:
-	case fs.droppedLately(n) && !resized:
-		return nil // Without FOPEN_KEEP_CACHE the kernel drops the pages as it opens.
-	case fs.droppedLately(n) && fs.kernel.mapsUncachedFiles():
-		f.uncached = true
-		out.OpenFlags |= fuse.FOPEN_DIRECT_IO
+	began, size := fs.now(), n.size()
+	mapped := slices.ContainsFunc(n.files, func(other *file) bool { return other != f && other.mappable() })
+	grown := f.readable && !mapped && size > pages.size
+	stale := pages.staleAt > pages.droppedAt || grown
+	pages.filled = pages.filled && !stale
+	fs.mu.Unlock()
+	if !stale {
 		return nil
-	default:
-		pages.filled, pages.droppedAt, pages.size = false, fs.now(), n.size()
-		fs.mu.Unlock()
-		fs.kernel.dropPages(n.id, 0, 0)
-		fs.mu.Lock()
 	}
-	out.OpenFlags |= fuse.FOPEN_KEEP_CACHE
+	if grown {
+		fs.announceLength(ctx, f, size)
+	}
+	err = fs.dropPages(ctx, n, 0, 0)
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	if err != nil {
+		pages.filled = true
+		return err
+	}
+	if pages.droppedAt = began; grown {
+		pages.size = size
+	}
 	return nil
 }
 
-// droppedLately reports whether it is too soon for another drop. The caller holds fs.mu.
-func (fs *fileSystem) droppedLately(n *node) bool {
-	return n.attr.Mode.IsRegular() && n.pages.droppedAt > 0 && fs.now()-n.pages.droppedAt < dropInterval
+// announceLength makes the kernel take a greater length for a file. The reply to an open cannot carry it. A read
+// would ask for it, but splice does not, and the kernel ignores the answer if another open drops the pages meanwhile.
+// The one sure way is to give it the last byte, which could overwrite one that a mapping has changed.
+func (fs *fileSystem) announceLength(ctx context.Context, f *file, size int64) {
+	last := make([]byte, 1)
+	if _, err := f.WithContext(ctx).ReadAt(last, size-1); err == nil { // A read will meet any error again.
+		_ = unlessCancelled(ctx, func() { fs.kernel.storePages(f.node.id, size-1, last) })
+	}
+}
+
+// dropPages is the kernel's dropPages, for a caller who may be killed while that waits for a silent server.
+func (fs *fileSystem) dropPages(ctx context.Context, n *node, offset, length int64) error {
+	return unlessCancelled(ctx, func() { fs.kernel.dropPages(n.id, offset, length) })
+}
+
+// unlessCancelled runs task, and waits for it until ctx ends.
+func unlessCancelled(ctx context.Context, task func()) error {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		task()
+	}()
+	select {
+	case <-done:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 // withholdsMtime reports whether the modification time of n is to be kept from the kernel's inode. That is when only
 // this mount's writes have moved it: the pages hold those already, but the kernel would drop them all. Each stat and
 // read then costs a request, so it lasts only while the file is in use. The caller holds fs.mu.
 func (fs *fileSystem) withholdsMtime(n *node) bool {
+	hasViews := len(n.extraRights) > 0 || fs.hasOwnerViews(n) // Those have to reach the inode.
 	inUse := n.opens > 0 || fs.now()-n.writes.last < fs.config.FileMax
-	return n.pages.filled && n.writes.last > 0 && inUse && !n.pages.mtime.Equal(n.attr.Mtime)
+	return n.pages.filled && n.writes.last > 0 && inUse && !hasViews && !n.pages.mtime.Equal(n.attr.Mtime)
 }
 
-// flushMappings makes the kernel send what programs have written to n through mappings.
-func (fs *fileSystem) flushMappings(n *node) (mappable bool) {
+// flushMappings makes the kernel send what programs have written to n through mappings, before the given change.
+func (fs *fileSystem) flushMappings(ctx context.Context, n *node, change nfs.Change, request uint64) error {
 	fs.mu.Lock()
-	for _, f := range n.files {
-		mappable = mappable || f.mappable() && n.pages.filled
+	mapped := n.pages.filled && slices.ContainsFunc(n.files, (*file).mappable)
+	if mapped {
+		n.writes.change, n.writes.changeID = change, 0
 	}
 	fs.mu.Unlock()
-	if mappable {
-		fs.kernel.dropPages(n.id, 0, 0)
+	if !mapped {
+		return nil
 	}
-	return mappable
+	err := fs.dropPages(ctx, n, 0, 0)
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	if err == nil {
+		n.writes.changeID = request
+	}
+	return err
 }

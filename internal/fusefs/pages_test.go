@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"sync"
 	"syscall"
 	"testing"
@@ -186,5 +187,24 @@ func TestTimeSetLastSurvivesWritesThroughAMapping(t *testing.T) {
 		require.NoError(t, f.Close())
 		assert.Equal(t, "\x00\x00\x00...", b.read("f"))
 		assert.EqualValues(t, 1e9, b.stat("f").Mtim.Sec)
+	}
+}
+
+func TestSendfileAfterOpenReachesTheNewEnd(t *testing.T) {
+	a, b := twoMounts(t, cached())
+	for _, size := range []int{4000, 28000, page + 1, 3*page + 1} {
+		want := bytes.Repeat([]byte{byte(size)}, size)
+		a.write("f", string(want))
+		from, to := b.open("f", os.O_RDONLY), filepath.Join(t.TempDir(), "copy")
+		out, err := os.Create(to)
+		require.NoError(t, err)
+		for n := 1; n > 0; {
+			n, err = syscall.Sendfile(int(out.Fd()), int(from.Fd()), nil, 1<<20)
+			require.NoError(t, err)
+		}
+		require.NoError(t, out.Close())
+		got, err := os.ReadFile(to)
+		require.NoError(t, err)
+		assert.True(t, bytes.Equal(want, got), "%d bytes of %d", len(got), size)
 	}
 }

@@ -96,7 +96,7 @@ func (fs *fileSystem) Rename(cancel <-chan struct{}, in *fuse.RenameIn, oldBase,
 		}
 		fs.mu.Lock()
 		defer fs.mu.Unlock()
-		newDir.dentries.cached.put(newBase, struct{}{}) // The kernel moves its entry, with the time that it has left.
+		fs.moveDentry(newDir, newBase)
 		moved := fs.names.get(nameKey{oldDir.id, oldBase})
 		fs.record(oldDir, oldBase, nil, fs.now())
 		if fs.unname(nameKey{newDir.id, newBase}); moved != nil {

@@ -4,8 +4,10 @@ package fusefs
 
 import (
 	"os"
+	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -68,4 +70,40 @@ func TestRefusalNeverComesFromTheCache(t *testing.T) {
 	require.Contains(t, b.as(bob, nil, "cat f"), "Permission denied")
 	require.NoError(t, os.Chmod(a.path("f"), 0o644))
 	assert.Equal(t, "text", b.as(bob, nil, "cat f"))
+}
+
+func TestSquashedRootGainsNothingFromTheOwnersWork(t *testing.T) {
+	config := sharedByAll()
+	config.Credential.UID = 65534
+	s := newSite(t, config)
+	require.Empty(t, s.as(alice, nil, "mkdir -m 700 private && mkdir private/d && echo >private/d/f && echo >f && stat f >/dev/null && mv f private"))
+	done := make(chan string)
+	go func() {
+		done <- s.as(alice, nil, "i=0; while [ $((i+=1)) -le 3000 ]; do [ -e private/d/f ] || echo refused; done")
+	}()
+	assert.Eventually(t, func() bool { return unix.Lstat(s.path("private/f"), new(unix.Stat_t)) != nil }, time.Minute, time.Millisecond)
+	for {
+		select {
+		case said := <-done:
+			assert.Empty(t, said)
+			return
+		default:
+			require.ErrorIs(t, unix.Lstat(s.path("private/d/f"), new(unix.Stat_t)), syscall.EACCES)
+		}
+	}
+}
+
+func TestUsersWhomOnlyTheServerAdmitsDoNotDisturbEachOther(t *testing.T) {
+	config := cached()
+	config.AllowOther = true
+	s := newSite(t, config)
+	require.NoError(t, os.WriteFile(s.path("f"), nil, 0o600))
+	var users sync.WaitGroup
+	for _, uid := range []uint32{alice, bob} {
+		require.Empty(t, s.as(uid, nil, "cat f"))
+	}
+	for _, uid := range []uint32{alice, bob} {
+		users.Go(func() { assert.Empty(t, s.as(uid, nil, "i=0; while [ $((i+=1)) -le 1000 ]; do true <f; done")) })
+	}
+	users.Wait()
 }

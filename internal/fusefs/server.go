@@ -94,7 +94,7 @@ func (fs *fileSystem) mountOptions() *fuse.MountOptions {
 	o := &fuse.MountOptions{
 		Name: subtype, FsName: c.Source, AllowOther: c.AllowOther,
 		MaxWrite: maxRequest, MaxBackground: maxBackground,
-		EnableAcl:     fs.shared && fs.hasACLs,
+		EnableAcl:     fs.shared,
 		DisableSplice: true, // The data is in memory already.
 		Logger:        slog.NewLogLogger(c.Logger.Handler(), slog.LevelDebug),
 	}

@@ -119,3 +119,20 @@ func TestDataOfAKilledWriterArrivesWithNothingLogged(t *testing.T) {
 	assert.Equal(t, "text\n", mountOn(t, a.Harness, cached()).read("f"))
 	assert.Empty(t, log.String())
 }
+
+func TestKillEndsAChmodThatWaitsForAnothersRead(t *testing.T) {
+	a, b := twoMounts(t, cached())
+	a.write("f", "text")
+	f := b.open("f", os.O_RDWR)
+	await, resume := b.pauseAt("READ")
+	read := make(chan string)
+	go func() { read <- readAt(t, f, 0, 4) }()
+	await()
+	chmod := exec.Command("chmod", "600", b.path("f"))
+	require.NoError(t, chmod.Start())
+	time.Sleep(longPause / 4)
+	require.NoError(t, chmod.Process.Kill())
+	assert.EqualError(t, chmod.Wait(), "signal: killed")
+	resume()
+	assert.Equal(t, "text", <-read)
+}

@@ -1,8 +1,10 @@
 package fusefs
 
 import (
+	"cmp"
 	"context"
 	"os"
+	"slices"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -14,9 +16,12 @@ import (
 // sockets and devices without asking us, and it walks through the names that it has cached for others.
 //
 // But a server can allow more than those explain, by an NFSv4 ACL, by its own list of groups, or by squashing all users
-// to one. The kernel would then refuse what the server allows. So such a user is given a view of the file in which they
-// own it, with the server's rights as the owner's bits. No view is cached, and the kernel asks for the attributes
-// anew before it refuses anyone, so nobody else gains or loses by it.
+// to one. The kernel would then refuse what the server allows. It asks for the attributes anew before it refuses
+// anyone, and that is when we add an entry for such a user to the ACL that it sees. And since it lets only the owner
+// change a mode or a time, a user whom the server takes for the owner is shown as that.
+
+// maxExtraRights bounds the entries that are added to one ACL.
+const maxExtraRights = 64
 
 // noteOwner learns from a new file whom the server takes its maker for. The caller holds fs.mu.
 func (fs *fileSystem) noteOwner(uid, owner uint32) {
@@ -25,26 +30,59 @@ func (fs *fileSystem) noteOwner(uid, owner uint32) {
 	}
 }
 
-// hasViews reports whether some user may need a view of n. The caller holds fs.mu.
-func (fs *fileSystem) hasViews(n *node) bool {
+// hasOwnerViews reports whether the owner of n depends on who asks, so that nothing about it may be cached in the
+// kernel. The caller holds fs.mu.
+func (fs *fileSystem) hasOwnerViews(n *node) bool {
 	for _, owner := range fs.actsAs {
 		if owner == n.attr.UID {
 			return true
 		}
 	}
-	return n.beyondMode
+	return false
 }
 
-// showOwnerView turns attr into the view of a user whom the server takes for the owner of n. The caller holds fs.mu.
+// showOwnerView shows a user as the owner of n, if the server takes them for that. It leaves out the set-user-ID bit,
+// which would stand for the wrong user. The caller holds fs.mu.
 func (fs *fileSystem) showOwnerView(n *node, uid uint32, attr *fuse.Attr) {
 	if owner, ok := fs.actsAs[uid]; ok && owner == n.attr.UID {
-		showAsOwner(attr, uid, attr.Mode>>6&7)
+		attr.Uid, attr.Mode = uid, attr.Mode&^syscall.S_ISUID
 	}
 }
 
-// showAsOwner leaves out the set-user-ID bit, which would now stand for the wrong user.
-func showAsOwner(attr *fuse.Attr, uid, perm uint32) {
-	attr.Uid, attr.Mode = uid, attr.Mode&^(syscall.S_ISUID|syscall.S_IRWXU)|perm<<6
+// bitToReadACL returns a bit to add to the mode of n, if it has extra rights: Linux does not read the ACL of a file
+// whose group bits are all zero. The bit is one that gives nothing by itself, should a program copy the mode.
+func (n *node) bitToReadACL() uint32 {
+	switch {
+	case len(n.extraRights) == 0 || n.attr.Mode&syscall.S_IRWXG != 0:
+		return 0
+	case n.attr.Mode.IsDir():
+		return syscall.S_IWGRP
+	}
+	return syscall.S_IXGRP
+}
+
+// withExtraRights returns the access ACL of n as the kernel is to see it. acl may be nil.
+func (n *node) withExtraRights(acl []nfs.ACLEntry) []nfs.ACLEntry {
+	if len(n.extraRights) == 0 {
+		return acl
+	}
+	mode := uint16(n.attr.Mode.Perm())
+	mask := mode >> 3 & 7
+	shown := append([]nfs.ACLEntry{
+		{Tag: nfs.ACLOwner, Perm: mode >> 6}, {Tag: nfs.ACLMask, Perm: 7}, {Tag: nfs.ACLOther, Perm: mode & 7},
+	}, n.extraRights...)
+	if acl == nil {
+		acl = []nfs.ACLEntry{{Tag: nfs.ACLOwningGroup, Perm: mask}}
+	}
+	for _, e := range acl {
+		if e.Tag&(nfs.ACLUser|nfs.ACLOwningGroup|nfs.ACLGroup) != 0 {
+			e.Perm &= mask
+			shown = append(shown, e)
+		}
+	}
+	order := func(a, b nfs.ACLEntry) int { return cmp.Or(cmp.Compare(a.Tag, b.Tag), cmp.Compare(a.ID, b.ID)) }
+	slices.SortStableFunc(shown, order)
+	return slices.CompactFunc(shown, func(a, b nfs.ACLEntry) bool { return order(a, b) == 0 })
 }
 
 // mayRefuse reports whether the mode of n could make the kernel refuse the user something. The caller holds fs.mu.
@@ -56,36 +94,21 @@ func (fs *fileSystem) mayRefuse(n *node, uid uint32) bool {
 	return fs.shared && uid != 0 && n.attr.Mode&bits != bits
 }
 
-// updateView finds out whether the server gives caller more on n than the kernel would.
-func (fs *fileSystem) updateView(ctx context.Context, n *node, caller fuse.Caller) error {
-	_, beyond, err := fs.rightsBeyondMode(ctx, n, caller)
-	fs.mu.Lock()
-	known := n.beyondMode
-	fs.mu.Unlock()
-	if err != nil || !beyond || known {
+// findExtraRights finds out whether the server gives caller more on n than the kernel would.
+func (fs *fileSystem) findExtraRights(ctx context.Context, n *node, caller fuse.Caller) error {
+	if _, beyond, err := fs.rightsBeyondMode(ctx, n, caller); err != nil || !beyond {
 		return err
 	}
 	// It may only be that the cached mode is older than the rights.
-	if err = fs.refresh(ctx, n); err == nil {
-		_, beyond, err = fs.rightsBeyondMode(ctx, n, caller)
-	}
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	n.beyondMode = n.beyondMode || beyond
-	return err
-}
-
-// showRightsView turns attr into the view of caller, if updateView has found that the server allows more than n shows.
-func (fs *fileSystem) showRightsView(ctx context.Context, n *node, caller fuse.Caller, attr *fuse.Attr) error {
-	fs.mu.Lock()
-	needed := n.beyondMode && attr.Uid != caller.Uid
-	fs.mu.Unlock()
-	if !needed {
-		return nil
+	if err := fs.refresh(ctx, n); err != nil {
+		return err
 	}
 	perm, beyond, err := fs.rightsBeyondMode(ctx, n, caller)
-	if beyond {
-		showAsOwner(attr, caller.Uid, perm)
+	if err == nil && beyond {
+		fs.mu.Lock()
+		defer fs.mu.Unlock()
+		others := slices.DeleteFunc(n.extraRights, func(e nfs.ACLEntry) bool { return e.ID == caller.Uid })
+		n.extraRights = appendBounded(others, nfs.ACLEntry{Tag: nfs.ACLUser, Perm: uint16(perm), ID: caller.Uid}, maxExtraRights)
 	}
 	return err
 }
@@ -108,6 +131,12 @@ func (fs *fileSystem) rightsBeyondMode(
 	}
 	perm = permOf(rights, attr.Mode.IsDir())
 	if perm&^uint32(attr.Mode&(attr.Mode>>3)&7) == 0 { // The group and all others have that much.
+		return perm, false, nil
+	}
+	fs.mu.Lock()
+	known := slices.Contains(n.extraRights, nfs.ACLEntry{Tag: nfs.ACLUser, Perm: uint16(perm), ID: caller.Uid})
+	fs.mu.Unlock()
+	if known {
 		return perm, false, nil
 	}
 	acls, err := fs.aclsOf(ctx, n)

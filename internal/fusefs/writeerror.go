@@ -17,9 +17,11 @@ type writeState struct {
 	writer *nfs.File
 	// wroteAt and syncedAt show whether the open had data of its own at stake.
 	wroteAt, syncedAt instant
-	// unreported is a failure that the next fsync is to report. If lostData, so is the next close.
+	// unreported is a failure that the next fsync is to report. If lostData, so is each close until then: any child
+	// process closes its copy of a descriptor, and ignores the result.
 	unreported error
 	lostData   bool
+	toldClose  bool // A close has returned unreported, so there is no need to log it.
 }
 
 // withWriter runs op on the writer of f. If it meets a failure that nobody has met yet, it gives all opens a new
@@ -48,22 +50,24 @@ func (fs *fileSystem) withWriter(ctx context.Context, f *file, op func(*nfs.File
 	}
 }
 
-// replaceWriters passes a failure that f has met on to the opens that share it, which are those of the same user.
+// replaceWriters passes a failure that f has met on to the opens that share it.
 // It returns the writers that are no longer needed. The caller holds fs.mu.
 func (fs *fileSystem) replaceWriters(f *file, err error) (failed []*nfs.File) {
 	n := f.node
 	for _, other := range n.files {
-		if other.credential != f.credential {
+		// Without waiting, Sync tells whether a writer has failed. Other users' have not, nor those opened since.
+		if err := other.writer.WithContext(ended).Sync(); other != f && (err == nil || errors.Is(err, context.Canceled)) {
 			continue
 		}
 		if other.writer != other.File {
 			failed = append(failed, other.writer)
 		}
 		other.writer = fs.openData(other, os.O_WRONLY)
-		other.unreported, other.lostData = err, other.lostData || other.wroteAt > other.syncedAt
+		other.unreported, other.toldClose = err, false
+		other.lostData = other.lostData || other.wroteAt > other.syncedAt
 	}
 	// The kernel's pages hold data that the server does not. A WRITE that has one locked may be waiting for the caller.
-	n.pages.staleAt, n.writes.end = fs.now(), 0
+	n.pages.staleAt, n.writes.end = fs.now(), fs.handles.UnflushedEnd(n.handle)
 	fs.expire(n)
 	go fs.kernel.dropPages(n.id, 0, 0)
 	return failed
@@ -76,28 +80,48 @@ func (f *file) takeFailure() error {
 	return err
 }
 
-// sync makes all that was written to the file stable. With always it reports any failure since f was opened or last
-// did so, as fsync does. Without, it reports one that it meets itself or that cost data of f, as close does.
-func (fs *fileSystem) sync(ctx context.Context, f *file, always bool) error {
+// sync makes all that was written to the file stable. A failure of the data is left in f.unreported.
+func (fs *fileSystem) sync(ctx context.Context, f *file) (discovered bool, _ error) {
 	began := fs.now()
 	discovered, err := fs.withWriter(ctx, f, (*nfs.File).Sync)
 	if err != nil && !discovered {
+		return false, err
+	}
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	f.syncedAt = max(f.syncedAt, began)
+	return discovered, nil
+}
+
+// fsync reports any failure since f was opened or last did so.
+func (fs *fileSystem) fsync(ctx context.Context, f *file) error {
+	if _, err := fs.sync(ctx, f); err != nil {
 		return err
 	}
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	if f.syncedAt = max(f.syncedAt, began); always || discovered || f.lostData {
-		return f.takeFailure()
-	}
-	return nil
+	return f.takeFailure()
 }
 
-// flush does for the data of f what close does.
+// flush does for the data of f what close does. It reports a failure that it meets itself, or that cost data of f.
 func (fs *fileSystem) flush(ctx context.Context, f *file) error {
+	_, err := fs.flushOnce(ctx, f)
+	return err
+}
+
+// flushOnce is flush, and also says whether an earlier one has returned the same failure.
+func (fs *fileSystem) flushOnce(ctx context.Context, f *file) (repeated bool, _ error) {
 	if !f.writable {
-		return nil
+		return false, nil
 	}
-	return fs.sync(ctx, f, false)
+	discovered, err := fs.sync(ctx, f)
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	if err != nil || !discovered && !f.lostData {
+		return false, err
+	}
+	repeated, f.toldClose = f.toldClose, true
+	return repeated, f.unreported
 }
 
 // logLoss reports a failed write that no program can be told of. err may be nil.

@@ -14,8 +14,12 @@ import (
 	"github.com/nfsrdma/nfsrdma/sim/server"
 )
 
+func fullAt64KiB(t *testing.T) *site {
+	return mountOn(t, harness.New(t, harness.Config{Parallel: true, Server: server.Config{MaxBytes: 64 << 10}}), cached())
+}
+
 func TestEachOpenReportsAFullDiskOnce(t *testing.T) {
-	s := mountOn(t, harness.New(t, harness.Config{Parallel: true, Server: server.Config{MaxBytes: 64 << 10}}), cached())
+	s := fullAt64KiB(t)
 	write := func(f *os.File, size int) error {
 		_, err := f.Write(make([]byte, size))
 		return err
@@ -39,4 +43,32 @@ func TestEachOpenReportsAFullDiskOnce(t *testing.T) {
 		assert.NoError(t, f.Close())
 	}
 	assert.Len(t, s.read("log"), 7, "the appends leave no hole for what was lost")
+}
+
+func TestCloseOfACopyDoesNotUseUpTheError(t *testing.T) {
+	s := fullAt64KiB(t)
+	f := s.open("f", os.O_CREATE|os.O_WRONLY)
+	_, err := f.Write(make([]byte, 128<<10))
+	require.NoError(t, err)
+	for range 2 {
+		duplicate, err := syscall.Dup(int(f.Fd()))
+		require.NoError(t, err)
+		assert.ErrorIs(t, syscall.Close(duplicate), syscall.ENOSPC)
+	}
+	assert.ErrorIs(t, f.Sync(), syscall.ENOSPC)
+	assert.NoError(t, f.Close())
+}
+
+func TestLaterOpenIsNotBlamedForAFailure(t *testing.T) {
+	s := fullAt64KiB(t)
+	first := s.open("f", os.O_CREATE|os.O_WRONLY)
+	_, err := first.Write(make([]byte, 128<<10))
+	require.NoError(t, err)
+	s.stat("f") // That sends the data, and tells nobody.
+	second := s.open("f", os.O_WRONLY)
+	_, err = second.WriteString("text")
+	require.NoError(t, err)
+	assert.ErrorIs(t, first.Close(), syscall.ENOSPC)
+	assert.NoError(t, second.Close())
+	assert.Equal(t, "text", s.read("f"))
 }

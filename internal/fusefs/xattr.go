@@ -36,9 +36,12 @@ func (fs *fileSystem) GetXAttr(
 	switch {
 	case name == statsAttribute && in.NodeId == fuse.FUSE_ROOT_ID:
 		value, status = fs.readStats(in)
-	case fs.isACL(name):
+	case fs.isACL(name), name == accessACLName && fs.shared: // The kernel's check takes no error but ENOATTR.
 		status = fs.serve(cancel, in, func(ctx context.Context, n *node) error {
 			acls, err := fs.aclsOf(ctx, n)
+			fs.mu.Lock()
+			defer fs.mu.Unlock()
+			acls.Access = n.withExtraRights(acls.Access)
 			value = encodeACL(aclsByName(acls)[name])
 			return err
 		})
