@@ -193,9 +193,16 @@ func (g *generator) inspect(p *process) {
 	if g.setup == squashed && p.uid == root.id {
 		access = "stat " + name // It would meet localRights.
 	}
+	if kind := g.stat(name).Mode & unix.S_IFMT; kind == unix.S_IFIFO || kind == unix.S_IFCHR {
+		access = strings.Replace(access, " 1", " 4", 1) // It would meet specialExec.
+	}
+	acl := pick(g, " access", " default")
+	if g.setup == shared.with("noacl") {
+		acl = " default" // The other would meet noACLErrno.
+	}
 	p.do("%s", pick(g, "stat "+name, "stat "+g.fresh(), "cat "+g.existing(unix.S_IFREG), "ls "+path.Dir(name),
 		"ls "+g.existing(unix.S_IFDIR), "readlink "+g.existing(unix.S_IFLNK), "listxattr "+name,
-		access, "getacl "+name+pick(g, " access", " default")))
+		access, "getacl "+name+acl))
 }
 
 // changeNames first closes a file that may lose its name, because hidden names are among the known differences.

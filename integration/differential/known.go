@@ -15,6 +15,8 @@ const (
 		"gives EACCES before any other error"
 	specialModes difference = "Without `allow_other`, the mode of a FIFO, socket or device does not keep the user out"
 	directAppend difference = "A file can be opened with both `O_APPEND` and `O_DIRECT`"
+	specialExec  difference = "`access` with `X_OK` on a FIFO, socket or device follows its mode"
+	noACLErrno   difference = "With `allow_other` and no NFSACL, reading the access ACL gives ENODATA, not EOPNOTSUPP"
 	pidNamespace difference = "A caller outside the PID namespace of the mount's process has no supplementary groups"
 )
 
@@ -28,5 +30,7 @@ var known = map[difference]string{
 	refusalFirst: "FUSE checks that right first, and the kernel's client leaves it to the server",
 	specialModes: "FUSE opens these without asking the mount's process",
 	directAppend: "The kernel's client refuses the pair with EINVAL, but here it works like any other append",
+	specialExec:  "The kernel's client always refuses it, but with `allow_other` FUSE decides it without asking",
+	noACLErrno:   "FUSE's own check of rights reads it in the same way, and fails on any other error",
 	pidNamespace: "FUSE does not pass the groups on, and such a caller has no entry in `/proc` to read them from",
 }

@@ -155,6 +155,8 @@ func TestSpecialFileModes(t *testing.T) {
 		}
 		r.do("chmod fifo 600")
 		c.expect("EACCES", "open f fifo rw")
+		r.expect("EACCES", "chmod fifo 700; access fifo 1")
+		s.excuse(specialExec)
 	})
 }
 
@@ -225,7 +227,9 @@ func TestNoACL(t *testing.T) {
 		s.server().do("put f data; setacl f access u::6,u:1003:6,g::0,m::6,o::0")
 		a := s.as(alice)
 		a.expect("file 644", "put d/f data; stat d/f")
-		a.do("getacl d default; getacl f access; listxattr d; setacl d/f access %s; rmacl d/f access; cat f", groupACL)
+		a.do("getacl f access")
+		s.excuse(noACLErrno)
+		a.do("getacl d default; listxattr d; setacl d/f access %s; rmacl d/f access; cat f", groupACL)
 		s.as(carol).expect("data", "cat f")
 	})
 }
