@@ -119,10 +119,10 @@ linters:
           files: ["!$test", *programs, *adapters, *root, &nfs "!${base-path}/{nfs,sim/server}/**"]
           deny:
             - {pkg: github.com/nfsrdma/nfsrdma/xprt$, desc: *upward}
-            - {pkg: github.com/nfsrdma/nfsrdma/internal/tcprpc$, desc: *upward}
+            - {pkg: github.com/nfsrdma/nfsrdma/internal/transport/tcprpc$, desc: *upward}
         6-strategies:
           list-mode: lax
-          files: ["!$test", *programs, *adapters, *root, *nfs, &transports "!${base-path}/{xprt,internal/tcprpc}/**"]
+          files: ["!$test", *programs, *adapters, *root, *nfs, &transports "!${base-path}/{xprt,internal/transport/tcprpc}/**"]
           deny:
             - {pkg: github.com/nfsrdma/nfsrdma/reg/frmr$, desc: *upward}
             - {pkg: github.com/nfsrdma/nfsrdma/reg/register$, desc: *upward}
@@ -138,7 +138,7 @@ linters:
             - "!${base-path}/reg/{frmr,register}/**"
           deny:
             - {pkg: github.com/nfsrdma/nfsrdma/reg$, desc: *upward}
-            - {pkg: github.com/nfsrdma/nfsrdma/internal/redial$, desc: *upward}
+            - {pkg: github.com/nfsrdma/nfsrdma/internal/transport/redial$, desc: *upward}
             - {pkg: github.com/nfsrdma/nfsrdma/sim/hca$, desc: *upward}
             - {pkg: github.com/nfsrdma/nfsrdma/verbs/ibv$, desc: *upward}
             - {pkg: github.com/nfsrdma/nfsrdma/verbs/verbstest$, desc: *upward}
@@ -151,11 +151,11 @@ linters:
             - *root
             - *nfs
             - *transports
-            - &devices "!${base-path}/{reg,internal/redial,sim/hca,verbs/ibv,verbs/verbstest}/**"
+            - &devices "!${base-path}/{reg,internal/transport/redial,sim/hca,verbs/ibv,verbs/verbstest}/**"
           deny:
             - {pkg: github.com/nfsrdma/nfsrdma/verbs$, desc: *upward}
             - {pkg: github.com/nfsrdma/nfsrdma/rpc$, desc: *upward}
-            - {pkg: github.com/nfsrdma/nfsrdma/internal/crowd$, desc: *upward}
+            - {pkg: github.com/nfsrdma/nfsrdma/internal/transport/batch$, desc: *upward}
         9-codecs: # All else in the module, except XDR.
           list-mode: lax
           files:
@@ -166,7 +166,7 @@ linters:
             - *nfs
             - *transports
             - *devices
-            - "!${base-path}/{verbs,rpc,internal/crowd}/**"
-          allow: [github.com/nfsrdma/nfsrdma/internal/xdr$]
+            - "!${base-path}/{verbs,rpc,internal/transport/batch}/**"
+          allow: [github.com/nfsrdma/nfsrdma/internal/wire/xdr$]
           deny:
-            - {pkg: github.com/nfsrdma/nfsrdma/, desc: "codecs and leaf helpers import only internal/xdr"}
+            - {pkg: github.com/nfsrdma/nfsrdma/, desc: "codecs and leaf helpers import only internal/wire/xdr"}

@@ -7,7 +7,7 @@ import (
 	"net/netip"
 	"strings"
 
-	"github.com/nfsrdma/nfsrdma/internal/tcprpc"
+	"github.com/nfsrdma/nfsrdma/internal/transport/tcprpc"
 	"github.com/nfsrdma/nfsrdma/rpc"
 	"github.com/nfsrdma/nfsrdma/xprt"
 )

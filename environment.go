@@ -5,7 +5,7 @@ import (
 	"net"
 	"time"
 
-	"github.com/nfsrdma/nfsrdma/internal/portmap"
+	"github.com/nfsrdma/nfsrdma/internal/wire/portmap"
 	"github.com/nfsrdma/nfsrdma/verbs/ibv"
 )
 

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/nfsrdma/nfsrdma/internal/mount3"
+	"github.com/nfsrdma/nfsrdma/internal/wire/mount3"
 )
 
 // maxListed bounds the items of a server's list that go into a message.

@@ -7,7 +7,7 @@ import (
 	"net/netip"
 	"syscall"
 
-	"github.com/nfsrdma/nfsrdma/internal/tcprpc"
+	"github.com/nfsrdma/nfsrdma/internal/transport/tcprpc"
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
 

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/nfsrdma/nfsrdma/internal/mount3"
-	"github.com/nfsrdma/nfsrdma/internal/tcprpc"
+	"github.com/nfsrdma/nfsrdma/internal/transport/tcprpc"
+	"github.com/nfsrdma/nfsrdma/internal/wire/mount3"
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
 

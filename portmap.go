@@ -5,8 +5,8 @@ import (
 	"errors"
 	"net/netip"
 
-	"github.com/nfsrdma/nfsrdma/internal/portmap"
-	"github.com/nfsrdma/nfsrdma/internal/tcprpc"
+	"github.com/nfsrdma/nfsrdma/internal/transport/tcprpc"
+	"github.com/nfsrdma/nfsrdma/internal/wire/portmap"
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
 

@@ -11,7 +11,7 @@ import (
 
 	gorpc "github.com/willscott/go-nfs-client/nfs/rpc"
 
-	"github.com/nfsrdma/nfsrdma/internal/xdr"
+	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
 

@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/nfsrdma/nfsrdma/integration/internal/fixture"
-	"github.com/nfsrdma/nfsrdma/internal/apifile"
+	"github.com/nfsrdma/nfsrdma/internal/testkit/apifile"
 )
 
 const module = "github.com/nfsrdma/nfsrdma"

@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/nfsrdma/nfsrdma/internal/nfs3"
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 	"github.com/nfsrdma/nfsrdma/sim/server"
 )
 

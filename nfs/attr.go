@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/nfsrdma/nfsrdma/internal/nfs3"
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 )
 
 // Attr is the attributes of a file. The Sys method of every [fs.FileInfo] from this package returns an *Attr.

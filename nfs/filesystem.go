@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/nfsrdma/nfsrdma/internal/nfs3"
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 )
 
 // FSStat is the space and the number of files of a file system. Avail is the part of Free that the caller may use.

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"syscall"
 
-	"github.com/nfsrdma/nfsrdma/internal/nfs3"
-	"github.com/nfsrdma/nfsrdma/internal/xdr"
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
+	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
 )
 
 // A Handle is a server's name for a file, which outlives renames and restarts. It is comparable.

@@ -3,7 +3,7 @@ package nfs
 import (
 	"time"
 
-	"github.com/nfsrdma/nfsrdma/internal/nfs3"
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 )
 
 // An Update is what a reply says about a file that the call has changed (RFC 1813 §2.6, wcc_data).

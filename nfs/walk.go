@@ -7,7 +7,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/nfsrdma/nfsrdma/internal/nfs3"
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 )
 
 // maxLinks is the most symbolic links that one path may pass through, as on Linux.

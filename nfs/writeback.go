@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/nfsrdma/nfsrdma/internal/nfs3"
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 )
 
 // This file moves an inode's queue to the server. Each WRITE and each COMMIT has a goroutine, which runs to its end

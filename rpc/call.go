@@ -28,7 +28,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/nfsrdma/nfsrdma/internal/xdr"
+	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
 )
 
 // A Call is one encoded call of any ONC RPC program, and the room for its reply.

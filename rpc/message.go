@@ -3,8 +3,8 @@ package rpc
 import (
 	"fmt"
 
-	"github.com/nfsrdma/nfsrdma/internal/rpcmsg"
-	"github.com/nfsrdma/nfsrdma/internal/xdr"
+	"github.com/nfsrdma/nfsrdma/internal/wire/rpcmsg"
+	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
 )
 
 const minCallHeader = 40

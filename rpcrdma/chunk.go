@@ -3,7 +3,7 @@ package rpcrdma
 import (
 	"slices"
 
-	"github.com/nfsrdma/nfsrdma/internal/xdr"
+	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
 )
 
 // A Segment is one range of the client's memory (RFC 8166 §3.4.3).

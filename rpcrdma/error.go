@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/nfsrdma/nfsrdma/internal/xdr"
+	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
 )
 
 // ErrReadRead is the error of a call whose reply has a Read list. RFC 8166 removed that transfer model.

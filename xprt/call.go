@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/nfsrdma/nfsrdma/internal/redial"
+	"github.com/nfsrdma/nfsrdma/internal/transport/redial"
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
 

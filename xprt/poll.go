@@ -1,7 +1,7 @@
 package xprt
 
 import (
-	"github.com/nfsrdma/nfsrdma/internal/crowd"
+	"github.com/nfsrdma/nfsrdma/internal/transport/batch"
 	"github.com/nfsrdma/nfsrdma/rpc"
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
@@ -19,7 +19,7 @@ type polling struct {
 	poller verbs.Poller // Nil if the device cannot.
 	// on lasts from one polled call to the next, if that needs nothing in between. active is whether a caller polls now.
 	on, active bool
-	backoff    crowd.Backoff
+	backoff    batch.Backoff
 }
 
 // suitsPolling is false with a Read chunk: another goroutine sends that, and a polling caller would be in its way.

@@ -5,8 +5,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/nfsrdma/nfsrdma/internal/crowd"
-	"github.com/nfsrdma/nfsrdma/internal/redial"
+	"github.com/nfsrdma/nfsrdma/internal/transport/batch"
+	"github.com/nfsrdma/nfsrdma/internal/transport/redial"
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
 
@@ -51,13 +51,13 @@ func (c *conn) send(s *slot, timeout time.Duration, mayPoll bool) error {
 	}
 	polling := c.polling.begin(mayPoll && p.crowd.Load() == 1)
 	p.held++
-	batch, first := p.batches.Load(), p.held == 1
-	if s.plan.exposes() || !crowd.WorthHolding(p.held, int(p.crowd.Load())) {
+	number, first := p.batches.Load(), p.held == 1
+	if s.plan.exposes() || !batch.WorthHolding(p.held, int(p.crowd.Load())) {
 		c.flush()
 	}
 	p.mu.Unlock()
 	if first {
-		c.gather(batch)
+		c.gather(number)
 	}
 	if polling {
 		c.pollFor(s)
@@ -92,14 +92,14 @@ func (c *conn) admit(s *slot, deadline time.Time) error {
 }
 
 // gather returns once a batch has been posted. It posts the batch itself if too few calls join it.
-func (c *conn) gather(batch uint64) {
+func (c *conn) gather(number uint64) {
 	p := &c.post
-	if !crowd.Gather(func() bool { return p.batches.Load() == batch }) {
+	if !batch.Gather(func() bool { return p.batches.Load() == number }) {
 		return
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.batches.Load() == batch && !c.ended {
+	if p.batches.Load() == number && !c.ended {
 		c.flush()
 	}
 }

@@ -3,7 +3,7 @@ package xprt
 import (
 	"fmt"
 
-	"github.com/nfsrdma/nfsrdma/internal/callsize"
+	"github.com/nfsrdma/nfsrdma/internal/transport/callsize"
 	"github.com/nfsrdma/nfsrdma/reg"
 	"github.com/nfsrdma/nfsrdma/verbs"
 )

@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/nfsrdma/nfsrdma/internal/redial"
+	"github.com/nfsrdma/nfsrdma/internal/transport/redial"
 	"github.com/nfsrdma/nfsrdma/reg"
 	"github.com/nfsrdma/nfsrdma/rpc"
 	"github.com/nfsrdma/nfsrdma/rpcrdma"

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/nfsrdma/nfsrdma"
-	"github.com/nfsrdma/nfsrdma/internal/apifile"
+	"github.com/nfsrdma/nfsrdma/internal/testkit/apifile"
 	"github.com/nfsrdma/nfsrdma/internal/workload"
 )
 

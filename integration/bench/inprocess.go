@@ -5,7 +5,7 @@ import (
 	"net/netip"
 
 	"github.com/nfsrdma/nfsrdma"
-	"github.com/nfsrdma/nfsrdma/internal/nfs3"
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 	"github.com/nfsrdma/nfsrdma/internal/workload"
 	"github.com/nfsrdma/nfsrdma/nfs"
 	"github.com/nfsrdma/nfsrdma/sim/hca"

@@ -24,7 +24,7 @@ import (
 	"github.com/nfsrdma/nfsrdma/gonfsclient"
 	"github.com/nfsrdma/nfsrdma/integration/internal/fixture"
 	"github.com/nfsrdma/nfsrdma/integration/internal/lab"
-	"github.com/nfsrdma/nfsrdma/internal/nfs3"
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 	"github.com/nfsrdma/nfsrdma/reg"
 	"github.com/nfsrdma/nfsrdma/rpc"
 )

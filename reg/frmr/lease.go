@@ -3,7 +3,7 @@ package frmr
 import (
 	"errors"
 
-	"github.com/nfsrdma/nfsrdma/internal/iovec"
+	"github.com/nfsrdma/nfsrdma/internal/transport/iovec"
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
 

@@ -8,7 +8,7 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/nfsrdma/nfsrdma/internal/callsize"
+	"github.com/nfsrdma/nfsrdma/internal/transport/callsize"
 	"github.com/nfsrdma/nfsrdma/reg"
 	"github.com/nfsrdma/nfsrdma/verbs"
 )

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/nfsrdma/nfsrdma/internal/nfs3"
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 	"github.com/nfsrdma/nfsrdma/sim/server"
 	"github.com/nfsrdma/nfsrdma/verbs"
 )

@@ -14,16 +14,16 @@ type completionQueue struct {
 	vector *vector
 	config verbs.CQConfig
 
-	waiting, handling batch // The vector swaps them.
-	queued            bool  // On the vector's ready list.
+	waiting, handling completionBatch // The vector swaps them.
+	queued            bool            // On the vector's ready list.
 	overflowed        bool
 	eventDue          bool
 	users             int // Queue pairs.
 	closed            bool
 }
 
-// A batch is completions, each with the work queue entries that handing it over frees.
-type batch struct {
+// A completionBatch is completions, each with the work queue entries that handing it over frees.
+type completionBatch struct {
 	completions []verbs.Completion
 	frees       []retirement
 }

@@ -3,7 +3,7 @@ package hca
 import (
 	"net"
 
-	"github.com/nfsrdma/nfsrdma/internal/iwarp"
+	"github.com/nfsrdma/nfsrdma/internal/wire/iwarp"
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
 

@@ -5,7 +5,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/nfsrdma/nfsrdma/internal/iwarp"
+	"github.com/nfsrdma/nfsrdma/internal/wire/iwarp"
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
 

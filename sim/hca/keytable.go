@@ -3,7 +3,7 @@ package hca
 import (
 	"fmt"
 
-	"github.com/nfsrdma/nfsrdma/internal/iwarp"
+	"github.com/nfsrdma/nfsrdma/internal/wire/iwarp"
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
 

@@ -4,8 +4,8 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/nfsrdma/nfsrdma/internal/crowd"
-	"github.com/nfsrdma/nfsrdma/internal/sockio"
+	"github.com/nfsrdma/nfsrdma/internal/transport/batch"
+	"github.com/nfsrdma/nfsrdma/internal/transport/sockio"
 )
 
 const (
@@ -24,7 +24,7 @@ type patience struct {
 // earn notes what one read has brought: bytes placed in regions, and whole Sends. Several Sends at once show
 // that many callers are at work, and that more replies are on their way.
 func (p *patience) earn(placed, sends int) {
-	p.crowd = placed == 0 && (sends >= crowd.Min || p.crowd && p.left > 0)
+	p.crowd = placed == 0 && (sends >= batch.Min || p.crowd && p.left > 0)
 	earned := time.Duration(placed / bytesPerNanosecond)
 	if p.crowd {
 		earned = time.Duration(sends) * patiencePerSend

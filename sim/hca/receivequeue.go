@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"github.com/nfsrdma/nfsrdma/internal/iwarp"
+	"github.com/nfsrdma/nfsrdma/internal/wire/iwarp"
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
 

@@ -1,7 +1,7 @@
 package server
 
 import (
-	"github.com/nfsrdma/nfsrdma/internal/nfs3"
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
 

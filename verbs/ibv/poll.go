@@ -2,7 +2,7 @@
 
 package ibv
 
-import "github.com/nfsrdma/nfsrdma/internal/sockio"
+import "github.com/nfsrdma/nfsrdma/internal/transport/sockio"
 
 // SetPolling leaves arming the queue to a goroutine, because what came meanwhile must then be handed over.
 func (q *queuePair) SetPolling(on bool) {

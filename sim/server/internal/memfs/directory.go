@@ -5,7 +5,7 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/nfsrdma/nfsrdma/internal/nfs3"
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nfsrdma/nfsrdma/internal/nfs3"
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 )
 
 const (

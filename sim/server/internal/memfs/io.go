@@ -1,7 +1,7 @@
 package memfs
 
 import (
-	"github.com/nfsrdma/nfsrdma/internal/nfs3"
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 	"github.com/nfsrdma/nfsrdma/sim/server/internal/block"
 )
 

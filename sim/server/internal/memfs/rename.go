@@ -3,7 +3,7 @@ package memfs
 import (
 	"cmp"
 
-	"github.com/nfsrdma/nfsrdma/internal/nfs3"
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 )
 
 // Rename is RENAME.

@@ -3,7 +3,7 @@ package memfs
 import (
 	"slices"
 
-	"github.com/nfsrdma/nfsrdma/internal/nfs3"
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 )
 
 // Mode bits.

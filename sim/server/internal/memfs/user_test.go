@@ -5,7 +5,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/nfsrdma/nfsrdma/internal/nfs3"
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 	"github.com/nfsrdma/nfsrdma/sim/server/internal/memfs"
 )
 

@@ -6,9 +6,9 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/nfsrdma/nfsrdma/internal/mount3"
-	"github.com/nfsrdma/nfsrdma/internal/nfs3"
-	"github.com/nfsrdma/nfsrdma/internal/xdr"
+	"github.com/nfsrdma/nfsrdma/internal/wire/mount3"
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
+	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
 	"github.com/nfsrdma/nfsrdma/rpc"
 	"github.com/nfsrdma/nfsrdma/sim/server/internal/memfs"
 	"github.com/nfsrdma/nfsrdma/sim/server/internal/svc"

@@ -2,8 +2,8 @@
 package nfsd
 
 import (
-	"github.com/nfsrdma/nfsrdma/internal/nfs3"
-	"github.com/nfsrdma/nfsrdma/internal/xdr"
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
+	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
 	"github.com/nfsrdma/nfsrdma/rpc"
 	"github.com/nfsrdma/nfsrdma/sim/server/internal/block"
 	"github.com/nfsrdma/nfsrdma/sim/server/internal/memfs"

@@ -1,8 +1,8 @@
 package svc
 
 import (
-	"github.com/nfsrdma/nfsrdma/internal/rpcmsg"
-	"github.com/nfsrdma/nfsrdma/internal/xdr"
+	"github.com/nfsrdma/nfsrdma/internal/wire/rpcmsg"
+	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
 

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/nfsrdma/nfsrdma/internal/xdr"
+	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
 	"github.com/nfsrdma/nfsrdma/rpcrdma"
 	"github.com/nfsrdma/nfsrdma/sim/server/internal/block"
 	"github.com/nfsrdma/nfsrdma/sim/server/internal/svc"

@@ -4,7 +4,7 @@ import (
 	"net"
 	"sync"
 
-	"github.com/nfsrdma/nfsrdma/internal/xdr"
+	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
 	"github.com/nfsrdma/nfsrdma/sim/server/internal/block"
 	"github.com/nfsrdma/nfsrdma/sim/server/internal/svc"
 )

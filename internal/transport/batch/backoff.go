@@ -1,0 +1,33 @@
+package batch
+
+// maxMisses bounds a Backoff, at one try in 512.
+const maxMisses = 10
+
+// A Backoff rations a wait that may not pay: each miss in a row doubles the number of chances that are passed up.
+// The zero value is ready.
+type Backoff struct{ misses, skip int }
+
+// Try reports whether to take this chance. If so, the caller tells Note how it went.
+func (b *Backoff) Try() bool {
+	if b.skip == 0 {
+		return true
+	}
+	b.skip--
+	return false
+}
+
+// Note records whether a try paid.
+func (b *Backoff) Note(hit bool) {
+	if hit {
+		b.misses = 0
+		return
+	}
+	b.misses = min(b.misses+1, maxMisses)
+	b.skip = 1<<(b.misses-1) - 1
+}
+
+// Rest records a try that did harm, after which the next comes as late as it can.
+func (b *Backoff) Rest() {
+	b.misses = maxMisses
+	b.Note(false)
+}

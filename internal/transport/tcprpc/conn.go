@@ -1,0 +1,241 @@
+package tcprpc
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nfsrdma/nfsrdma/internal/transport/redial"
+	"github.com/nfsrdma/nfsrdma/rpc"
+)
+
+// cancelGrace is how long a cancelled call waits for the socket to finish with its memory, before it takes the
+// memory back by ending the connection.
+const cancelGrace = 100 * time.Millisecond
+
+// A conn is one TCP connection, as a [redial.Conn]. It has two goroutines, which end with it:
+//
+//	RoundTrip -> queue -> writeCalls -> socket -> readReplies -> pending -> RoundTrip
+//
+// Each borrows a call's memory for a time, and RoundTrip never returns while a loan is out.
+type conn struct {
+	socket  *net.TCPConn
+	queued  chan struct{} // Tells writeCalls to look at the queue.
+	done    chan struct{}
+	workers sync.WaitGroup
+	reading sync.Once
+
+	mu       sync.Mutex
+	err      error
+	answered bool // Whether the peer has ever replied to a call.
+	queue    []*slot
+	pending  map[uint32]*slot // By XID: sent, and no reply has begun.
+	free     []*slot
+	taken    int // Slots that are not free.
+}
+
+// A slot follows one call. Its fields are guarded by conn.mu; a borrower may also read call and write mark.
+type slot struct {
+	call    *rpc.Call // Nil once the caller has left.
+	timeout time.Duration
+	timer   *time.Timer   // Ends the connection. It runs from the sending until the slot is free.
+	wake    chan struct{} // Tells the caller that the slot is settled.
+	mark    [markSize]byte
+
+	sent, finished bool
+	loans          int
+	result         rpc.Result
+	err            error
+}
+
+func newConn(socket *net.TCPConn) *conn {
+	c := &conn{
+		socket:  socket,
+		queued:  make(chan struct{}, 1),
+		done:    make(chan struct{}),
+		pending: make(map[uint32]*slot),
+	}
+	c.workers.Go(func() { c.end(c.writeCalls()) })
+	return c
+}
+
+// startReading runs with the first call, so that there is a call to report a peer that greets in another protocol.
+func (c *conn) startReading() {
+	c.workers.Go(func() { c.end(c.readReplies()) })
+}
+
+func (c *conn) RoundTrip(ctx context.Context, call *rpc.Call, timeout time.Duration) (rpc.Result, bool, error) {
+	if len(call.Payload) > maxPayload || len(call.Sink) > maxPayload || markSize+call.Len() > maxRecord {
+		return rpc.Result{}, false, fmt.Errorf("the call is too large: the limits are %d bytes of Payload or Sink, "+
+			"and %d in all", maxPayload, maxRecord)
+	}
+	if ctx.Err() != nil {
+		return rpc.Result{}, false, redial.ErrInterrupted
+	}
+	s := c.enqueue(call, timeout)
+	if s == nil {
+		return rpc.Result{}, false, redial.ErrInterrupted
+	}
+	select {
+	case <-s.wake:
+	case <-ctx.Done():
+		if left, sent := c.leave(s); left {
+			return rpc.Result{}, sent, redial.ErrInterrupted
+		}
+		c.reclaim(s)
+	}
+	return c.collect(s)
+}
+
+// enqueue returns nil if the connection has ended.
+func (c *conn) enqueue(call *rpc.Call, timeout time.Duration) *slot {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.err != nil {
+		return nil
+	}
+	var s *slot
+	if n := len(c.free); n > 0 {
+		s, c.free = c.free[n-1], c.free[:n-1]
+	} else {
+		s = &slot{wake: make(chan struct{}, 1)}
+	}
+	c.taken++
+	s.call, s.timeout = call, timeout
+	c.queue = append(c.queue, s)
+	signal(c.queued)
+	return s
+}
+
+// leave lets a cancelled caller go at once, if nothing has its memory and no outcome is on the way to it.
+func (c *conn) leave(s *slot) (left, sent bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case s.finished:
+		return false, s.sent
+	case s.loans > 0:
+		s.finished, s.err = true, redial.ErrInterrupted
+		return false, true
+	case s.sent:
+		s.call = nil // The slot keeps its timer until the reply comes.
+		return true, true
+	default:
+		c.queue = slices.DeleteFunc(c.queue, func(other *slot) bool { return other == s })
+		c.recycle(s)
+		return true, false
+	}
+}
+
+// reclaim waits for the loans of a cancelled call to end, and forces that if the peer has stalled.
+func (c *conn) reclaim(s *slot) {
+	grace := time.NewTimer(cancelGrace)
+	defer grace.Stop()
+	select {
+	case <-s.wake:
+	case <-grace.C:
+		c.end(errors.New("a call was cancelled while the server stalled in the middle of it"))
+		<-s.wake
+	}
+}
+
+// collect takes the outcome of a settled slot.
+func (c *conn) collect(s *slot) (rpc.Result, bool, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	result, sent, err := s.result, s.sent, s.err
+	if c.pending[xidOf(s.call)] == s {
+		s.call = nil // Cancelled while it was being written; the reply is still due.
+	} else {
+		c.recycle(s)
+	}
+	return result, sent, err
+}
+
+func (c *conn) recycle(s *slot) {
+	if s.timer != nil {
+		s.timer.Stop()
+	}
+	*s = slot{timer: s.timer, wake: s.wake}
+	c.free = append(c.free, s)
+	c.taken--
+}
+
+// finish gives a slot its outcome, unless it has one.
+func (s *slot) finish(result rpc.Result, err error) {
+	if !s.finished {
+		s.finished, s.result, s.err = true, result, err
+		s.wakeIfSettled()
+	}
+}
+
+func (s *slot) endLoan() {
+	s.loans--
+	s.wakeIfSettled()
+}
+
+func (s *slot) wakeIfSettled() {
+	if s.finished && s.loans == 0 {
+		signal(s.wake)
+	}
+}
+
+// end ends the connection, unless it has ended. Closing the socket ends every loan.
+func (c *conn) end(reason error) {
+	c.mu.Lock()
+	if c.err != nil {
+		c.mu.Unlock()
+		return
+	}
+	c.err = reason
+	c.workers.Add(1) // Close waits for the socket to close, because the next connection wants its port.
+	defer c.workers.Done()
+	close(c.done)
+	outcome := redial.ErrInterrupted
+	if !c.answered && errors.Is(reason, rpc.ErrProtocol) {
+		outcome = reason // This is no RPC server, so sending again cannot help.
+	}
+	for _, s := range c.queue {
+		s.finish(rpc.Result{}, outcome)
+	}
+	for _, s := range c.pending {
+		s.timer.Stop()
+		s.finish(rpc.Result{}, outcome)
+	}
+	c.queue, c.pending = nil, nil
+	c.mu.Unlock()
+
+	if !errors.Is(reason, net.ErrClosed) {
+		// A reset drops unsent bytes, which must not arrive after their resend, and frees the port at once.
+		_ = c.socket.SetLinger(0)
+	}
+	_ = c.socket.Close()
+}
+
+func (c *conn) Done() <-chan struct{} { return c.done }
+
+func (c *conn) Err() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.err
+}
+
+func (c *conn) Close() error {
+	c.end(net.ErrClosed)
+	c.workers.Wait()
+	return nil
+}
+
+func xidOf(call *rpc.Call) uint32 { return binary.BigEndian.Uint32(call.Head) }
+
+func signal(ch chan<- struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
+	}
+}

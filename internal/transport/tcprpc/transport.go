@@ -1,0 +1,63 @@
+// Package tcprpc carries ONC RPC over TCP with record marking (RFC 5531 §11).
+// It serves portmap, MOUNT and proto=tcp.
+//
+// Calls that are ready together leave in one vectored write, straight from their callers' buffers. A bulk result is
+// read from the socket into its Sink, except for the ends that share a read with the bytes around them.
+package tcprpc
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/nfsrdma/nfsrdma/internal/transport/redial"
+)
+
+const (
+	// maxPayload is the largest transfer that Linux servers offer by default.
+	maxPayload = 1 << 20
+	// maxRecord bounds a record, with its marks. A reply that is too large for its call fails only that call;
+	// one over this bound ends the connection, because skipping it could take for ever.
+	maxRecord = 16 << 20
+)
+
+// Config describes a Transport. The zero value is usable.
+type Config struct {
+	// SourcePort says which local ports the connections may come from.
+	SourcePort SourcePort
+	// Connections is nconnect. It and the fields below have the meanings and defaults of [redial.Config].
+	Connections int
+	Timeout     time.Duration
+	Soft        bool
+	Retransmits int
+	Logger      *slog.Logger
+}
+
+// A Transport is an rpc.Transport over TCP connections, which it replaces when they fail.
+type Transport struct{ *redial.Transport }
+
+// Dial connects to a host:port address. It tries once, and the context bounds only the connecting.
+func Dial(ctx context.Context, address string, config Config) (*Transport, error) {
+	lanes := make([]dialer, max(config.Connections, 1))
+	t, err := redial.Dial(ctx, redial.Config{
+		Dial: func(ctx context.Context, lane int) (redial.Conn, error) {
+			socket, err := lanes[lane].dial(ctx, address, config.SourcePort)
+			if err != nil {
+				return nil, err
+			}
+			return newConn(socket), nil
+		},
+		Lanes:       len(lanes),
+		Timeout:     config.Timeout,
+		Soft:        config.Soft,
+		Retransmits: config.Retransmits,
+		Logger:      config.Logger,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &Transport{t}, nil
+}
+
+// MaxPayload returns the largest Payload or Sink that a call may have.
+func (*Transport) MaxPayload() int { return maxPayload }

@@ -1,0 +1,228 @@
+package hca
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/nfsrdma/nfsrdma/internal/wire/iwarp"
+	"github.com/nfsrdma/nfsrdma/verbs"
+)
+
+// siw sends its MPA reply before it watches the socket, so a prompt first frame can lie unread until more bytes
+// come. A dialer therefore sends an empty RDMA Write now and then, until it has heard from the peer.
+const (
+	nudgeInterval = 20 * time.Millisecond
+	maxNudges     = 500
+)
+
+// A tcpLink is an iWARP connection.
+//
+//	socket -> reader (its goroutine, or a caller who polls) -> regions, Receives, completion handlers
+//	             | Read Responses to send; room for more Reads
+//	             v
+//	socket <- writer (a poster, for one attempt; else a goroutine while there is work) <- send queue
+//
+// The reader never writes and nobody but the writer's goroutine waits for the socket, so two saturated peers
+// cannot wait for each other.
+type tcpLink struct {
+	pair   *queuePair
+	conn   net.Conn
+	raw    syscall.RawConn
+	dialer bool
+	heard  atomic.Bool // A frame has arrived. Until then a listener may not send (RFC 5044 §7.1.2).
+	ended  sync.WaitGroup
+	reader reader
+	writer writer
+	drain  func() // The writer's goroutine, made once so that starting it does not allocate.
+
+	mu        sync.Mutex
+	writing   bool // Someone owns the writer.
+	again     bool // Work came while they did.
+	failure   error
+	nudge     *time.Timer
+	nudges    int
+	nudgeDue  bool
+	responses fifo[message]  // At most IRD.
+	reads     fifo[transfer] // At most ORD.
+}
+
+func startLink(q *queuePair, conn net.Conn, ours, theirs *iwarp.Startup) error {
+	socket, ok := conn.(syscall.Conn)
+	if !ok {
+		return fmt.Errorf("hca: %T is not a socket: %w", conn, verbs.ErrUnsupported)
+	}
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return err
+	}
+	ord, crc := int(min(ours.ORD, theirs.IRD)), ours.CRC || theirs.CRC
+	l := &tcpLink{pair: q, conn: conn, raw: raw, dialer: !ours.Reply}
+	// One more than IRD: the empty Read that may open a peer-to-peer connection does not count.
+	l.responses.ring, l.reads.ring = make([]message, ours.IRD+1), make([]transfer, ord)
+	l.reader.init(l, crc)
+	l.writer.init(l, crc)
+	l.drain = func() { l.write(true) }
+	l.ended.Add(1) // Until hangUp.
+	if l.dialer {
+		l.mu.Lock()
+		l.nudge = time.AfterFunc(nudgeInterval, l.nudgePeer)
+		l.mu.Unlock()
+	}
+	q.attach(l, peerOf(conn, theirs), ord)
+	l.ended.Go(l.reader.run)
+	return nil
+}
+
+func (l *tcpLink) nudgePeer() {
+	l.mu.Lock()
+	l.nudges++
+	due := l.failure == nil && !l.heard.Load() && l.nudges <= maxNudges
+	if due {
+		l.nudgeDue = true
+		l.nudge.Reset(nudgeInterval)
+	}
+	l.mu.Unlock()
+	if due {
+		l.kick()
+	}
+}
+
+// kick writes from the caller's goroutine, which saves a hand-off when the socket has room.
+func (l *tcpLink) kick() {
+	if l.claim() {
+		l.write(false)
+	}
+}
+
+// wake has the writer's goroutine write.
+func (l *tcpLink) wake() {
+	if l.claim() {
+		go l.drain()
+	}
+}
+
+// claim reports whether the caller now owns the writer. If not, its owner will look for work again.
+func (l *tcpLink) claim() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.writing {
+		l.again = true
+		return false
+	}
+	l.writing = true
+	return true
+}
+
+// write sends until there is nothing left. If it may not wait, it makes one attempt and leaves the rest to a goroutine.
+func (l *tcpLink) write(mayWait bool) {
+	w := &l.writer
+	for attempts := 0; ; attempts++ {
+		err := w.fill()
+		switch {
+		case err != nil:
+		case w.empty():
+			if l.yield() {
+				return
+			}
+		case mayWait || attempts == 0:
+			err = w.flush(mayWait)
+		default:
+			go l.drain()
+			return
+		}
+		if err != nil {
+			l.fail(err)
+			l.hangUp()
+			return
+		}
+	}
+}
+
+// yield gives up the writer, unless work has come meanwhile. After a failure it is never given up, so hangUp runs once.
+func (l *tcpLink) yield() bool {
+	l.mu.Lock()
+	failed, again := l.failure != nil, l.again
+	l.writing, l.again = failed || again, false
+	l.mu.Unlock()
+	if failed {
+		l.hangUp()
+	}
+	return failed || !again
+}
+
+// fail puts the queue pair in its error state, for a reason in the words of package verbs.
+func (l *tcpLink) fail(err error) {
+	_, isViolation := errors.AsType[violation](err)
+	switch {
+	case isViolation || errors.Is(err, verbs.ErrLocalProtection):
+	case errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE):
+		err = errPeerClosed
+	default:
+		if cause, ok := errors.AsType[iwarp.Cause](err); ok {
+			err = violation{verbs.ErrLink, cause}
+		} else {
+			err = fmt.Errorf("%w: %w", verbs.ErrLink, err)
+		}
+	}
+	l.pair.fail(err)
+}
+
+func (l *tcpLink) abort(err error) {
+	_ = l.conn.SetDeadline(time.Unix(1, 0)) // Wakes the reader and the writer. It fails only once they are gone.
+	l.mu.Lock()
+	l.failure = err
+	l.mu.Unlock()
+	if l.claim() {
+		l.hangUp()
+	}
+}
+
+// hangUp tells the peer what it did wrong, if that can be done without waiting, and closes the socket.
+// The caller owns the writer, and the queue pair has failed.
+func (l *tcpLink) hangUp() {
+	if v, ok := errors.AsType[violation](l.pair.Err()); ok {
+		l.writer.terminate(v.cause)
+	}
+	l.mu.Lock()
+	if l.nudge != nil {
+		l.nudge.Stop()
+	}
+	l.mu.Unlock()
+	// Close waits for the reader's goroutine to leave the socket, and that may be waiting for the caller's turn to end.
+	go func() {
+		_ = l.conn.Close()
+		l.ended.Done()
+	}()
+}
+
+func (l *tcpLink) wait() { l.ended.Wait() }
+
+// A fifo is a queue of fixed size.
+type fifo[T message | transfer] struct {
+	ring         []T
+	first, count int
+}
+
+func (f *fifo[T]) push(v T) bool {
+	if f.count == len(f.ring) {
+		return false
+	}
+	f.ring[(f.first+f.count)%len(f.ring)] = v
+	f.count++
+	return true
+}
+
+func (f *fifo[T]) pop() (v T, ok bool) {
+	if f.count == 0 {
+		return v, false
+	}
+	v = f.ring[f.first]
+	f.first, f.count = (f.first+1)%len(f.ring), f.count-1
+	return v, true
+}
