@@ -1,12 +1,14 @@
 package gonfsclient
 
 import (
-	"bufio"
 	"context"
 	"encoding/binary"
+	"math"
 	"net"
 	"sync"
 	"time"
+
+	"github.com/nfsrdma/nfsrdma/internal/transport/record"
 )
 
 const (
@@ -64,15 +66,15 @@ func (b *bridge) margin() time.Duration { return b.interval / 5 }
 
 func (b *bridge) read() {
 	defer b.failCalls()
-	stream := bufio.NewReader(b.conn)
+	stream := record.NewReader(b.conn, math.MaxInt)
 	for {
-		record, whole, err := readRecord(stream)
+		message, whole, err := readRecord(stream)
 		if err != nil {
 			return
 		}
-		if len(record) >= wordSize {
-			xid := binary.BigEndian.Uint32(record)
-			b.receive(xid, b.relay.parse(record, whole))
+		if len(message) >= wordSize {
+			xid := binary.BigEndian.Uint32(message)
+			b.receive(xid, b.relay.parse(message, whole))
 		}
 	}
 }

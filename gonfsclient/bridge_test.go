@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/nfsrdma/nfsrdma/internal/transport/record"
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
 	"github.com/nfsrdma/nfsrdma/rpc"
@@ -33,8 +34,8 @@ func callOf(xid uint32, proc nfs3.Proc, args ...uint32) []byte {
 	return append(words(xid, 0, 2, nfs3.Program, nfs3.Version, uint32(proc), 0, 0, 0, 0), words(args...)...)
 }
 
-func record(message []byte) []byte {
-	return append(words(lastFragment|uint32(len(message))), message...)
+func framed(message []byte) []byte {
+	return append(record.AppendMark(nil, len(message)), message...)
 }
 
 // A scripted transport answers every call with the same results, after a delay.
@@ -78,8 +79,8 @@ func play(t *testing.T, s *scripted, f func(*peer)) {
 		defer startBridge(far, s.relay(), interval).close()
 		p := &peer{t: t, conn: near, replies: make(chan []byte, 1000)}
 		go func() {
-			for {
-				reply, _, err := readRecord(near)
+			for in := record.NewReader(near, maxRecord); ; {
+				reply, _, err := readRecord(in)
 				if err != nil {
 					return
 				}
@@ -103,7 +104,7 @@ func (p *peer) nextStat() rpc.AcceptStat {
 	return rpc.AcceptStat(binary.BigEndian.Uint32((<-p.replies)[20:]))
 }
 
-var remove, removed = record(callOf(7, nfs3.ProcRemove, 0, 0)), words(0, 0, 0)
+var remove, removed = framed(callOf(7, nfs3.ProcRemove, 0, 0)), words(0, 0, 0)
 
 func TestResendsRunOnceAndAreAnsweredOnce(t *testing.T) {
 	s := &scripted{delay: 12 * time.Second, results: removed}
@@ -155,7 +156,7 @@ func TestJukeboxIsRetried(t *testing.T) {
 
 func TestCallsBeyondTheBudgetWaitForTheirResend(t *testing.T) {
 	s := &scripted{delay: time.Second, results: words(5, 0)}
-	read := func(xid uint32) []byte { return record(callOf(xid, nfs3.ProcRead, 0, 0, 0, 1<<31)) }
+	read := func(xid uint32) []byte { return framed(callOf(xid, nfs3.ProcRead, 0, 0, 0, 1<<31)) }
 	play(t, s, func(p *peer) {
 		for xid := range uint32(260) {
 			p.send(read(xid), 0)
@@ -175,13 +176,13 @@ func TestBadCallsAreRefusedAndTheConnectionLives(t *testing.T) {
 			bytes []byte
 			want  rpc.AcceptStat
 		}{
-			{record(null[:20]), rpc.GarbageArgs},
-			{record(slices.Concat(null, make([]byte, maxRecord))), rpc.GarbageArgs},
-			{record(callOf(1, nfs3.ProcWrite, 0, 0, 0, 1<<30, 2, 1<<30)), rpc.GarbageArgs},
-			{record(callOf(1, nfs3.NumProcs)), rpc.ProcUnavail},
-			{record(words(1, 0, 2, 100005, 3, 0, 0, 0, 0, 0)), rpc.ProgUnavail},
-			{record(words(1, 0, 2, nfs3.Program, 4, 0, 0, 0, 0, 0)), rpc.ProgMismatch},
-			{slices.Concat(record(nil), words(6), null[:6], record(null[6:])), rpc.Success},
+			{framed(null[:20]), rpc.GarbageArgs},
+			{framed(slices.Concat(null, make([]byte, maxRecord))), rpc.GarbageArgs},
+			{framed(callOf(1, nfs3.ProcWrite, 0, 0, 0, 1<<30, 2, 1<<30)), rpc.GarbageArgs},
+			{framed(callOf(1, nfs3.NumProcs)), rpc.ProcUnavail},
+			{framed(words(1, 0, 2, 100005, 3, 0, 0, 0, 0, 0)), rpc.ProgUnavail},
+			{framed(words(1, 0, 2, nfs3.Program, 4, 0, 0, 0, 0, 0)), rpc.ProgMismatch},
+			{slices.Concat(framed(nil), words(6), null[:6], framed(null[6:])), rpc.Success},
 		} {
 			require.Equal(t, 1, p.send(c.bytes, time.Millisecond))
 			assert.Equal(t, c.want, p.nextStat())

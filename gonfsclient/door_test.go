@@ -34,7 +34,7 @@ func TestSecondProcessIsRefused(t *testing.T) {
 	const variable = "GONFSCLIENT_TEST_BRIDGE"
 	if address := os.Getenv(variable); address != "" {
 		conn := dial(t, address)
-		_, _ = conn.Write(record(callOf(1, nfs3.ProcNull))) // The bridge may have hung up already.
+		_, _ = conn.Write(framed(callOf(1, nfs3.ProcNull))) // The bridge may have hung up already.
 		checkRefused(t, conn)
 		fmt.Println("refused")
 		return
@@ -56,7 +56,7 @@ func TestStrangersWhoComeFirstNeitherBlockNorEnter(t *testing.T) {
 	defer d.close()
 	address := d.listener.Addr().String()
 	silent, talker := dial(t, address), dial(t, address)
-	_, err = talker.Write(record(callOf(1, nfs3.ProcNull)))
+	_, err = talker.Write(framed(callOf(1, nfs3.ProcNull)))
 	require.NoError(t, err)
 
 	own := dial(t, address)

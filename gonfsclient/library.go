@@ -11,7 +11,7 @@ import (
 
 	gorpc "github.com/willscott/go-nfs-client/nfs/rpc"
 
-	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
+	"github.com/nfsrdma/nfsrdma/internal/wire/rpcmsg"
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
 
@@ -81,18 +81,7 @@ func (l *library) close() {
 
 // authOf returns a credential in the library's form, which unlike its AuthUnix can hold supplementary groups.
 func authOf(credential rpc.Credential) gorpc.Auth {
-	d := xdr.NewDecoder(rpc.AppendCall(nil, rpc.Procedure{}, credential))
-	return parseHeader(&d).Cred
-}
-
-// parseHeader reads the start of a call, up to its arguments.
-func parseHeader(d *xdr.Decoder) (h gorpc.Header) {
-	const msgCall, maxAuthBody = 0, 400
-	if _, kind := d.Uint32(), d.Uint32(); kind != msgCall {
-		d.Fail(xdr.ErrBadValue)
-	}
-	h.Rpcvers, h.Prog, h.Vers, h.Proc = d.Uint32(), d.Uint32(), d.Uint32(), d.Uint32()
-	h.Cred = gorpc.Auth{Flavor: d.Uint32(), Body: d.Opaque(maxAuthBody)}
-	h.Verf = gorpc.Auth{Flavor: d.Uint32(), Body: d.Opaque(maxAuthBody)}
-	return h
+	// A Credential does not export its body, so the body is read back from an encoded call.
+	h, _, _ := rpcmsg.ParseCall(rpc.AppendCall(nil, rpc.Procedure{}, credential))
+	return gorpc.Auth(h.Credential)
 }

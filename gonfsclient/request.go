@@ -4,15 +4,13 @@ import (
 	"encoding/binary"
 
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
+	"github.com/nfsrdma/nfsrdma/internal/wire/rpcmsg"
 	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
 
-const (
-	// maxDirPage bounds the result of READDIR and READDIRPLUS.
-	maxDirPage = 64 << 10
-	rpcVersion = 2
-)
+// maxDirPage bounds the result of READDIR and READDIRPLUS.
+const maxDirPage = 64 << 10
 
 // failureWords has the procedures that change something, each with the size of a failure that has no attributes.
 var failureWords = map[nfs3.Proc]int{
@@ -35,17 +33,16 @@ func (q *request) size() int { return len(q.head) + len(q.payload) + q.sink + q.
 
 func (q *request) changes() bool { return failureWords[q.proc] > 0 }
 
-// parse keeps record, and may alter it.
-func (r *relay) parse(record []byte, whole bool) *request {
-	d := xdr.NewDecoder(record)
-	h := parseHeader(&d)
-	q := &request{proc: nfs3.Proc(h.Proc), head: record}
+// parse makes a request of a call from the library. The request keeps message, and may alter it.
+func (r *relay) parse(message []byte, whole bool) *request {
+	h, args, err := rpcmsg.ParseCall(message)
+	q := &request{proc: nfs3.Proc(h.Procedure), head: message}
 	switch {
-	case !whole || d.Err() != nil || h.Rpcvers != rpcVersion:
+	case !whole || err != nil:
 		return &request{refusal: accepted(rpc.GarbageArgs)}
-	case h.Prog != nfs3.Program:
+	case h.Program != nfs3.Program:
 		return &request{refusal: accepted(rpc.ProgUnavail)}
-	case h.Vers != nfs3.Version:
+	case h.Version != nfs3.Version:
 		return &request{refusal: accepted(rpc.ProgMismatch, nfs3.Version, nfs3.Version)}
 	case q.proc >= nfs3.NumProcs:
 		return &request{refusal: accepted(rpc.ProcUnavail)}
@@ -54,6 +51,7 @@ func (r *relay) parse(record []byte, whole bool) *request {
 		failure[0] = uint32(nfs3.ErrROFS)
 		return &request{refusal: accepted(rpc.Success, failure...)}
 	}
+	d := xdr.NewDecoder(args)
 	if r.findBulk(q, &d); d.Err() != nil {
 		return &request{refusal: accepted(rpc.GarbageArgs)}
 	}

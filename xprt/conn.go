@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/nfsrdma/nfsrdma/internal/transport/plaincall"
 	"github.com/nfsrdma/nfsrdma/internal/transport/redial"
 	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
 	"github.com/nfsrdma/nfsrdma/reg"
@@ -119,18 +120,15 @@ func (c *conn) dial(ctx context.Context) (err error) {
 
 // callNull spends the one credit of a new connection on a call that is quick to answer, and so learns the grant.
 func (c *conn) callNull(ctx context.Context) error {
-	call := rpc.Call{
-		Head:  rpc.AppendCall(nil, rpc.Procedure{Program: c.config.Program, Version: c.config.Version}, rpc.Credential{}),
-		Reply: make([]byte, rpc.MaxReplyHeaderSize),
+	roundTrip := func(ctx context.Context, call *rpc.Call) (rpc.Result, error) {
+		xdr.AppendUint32(call.Head[:0], rand.Uint32())
+		result, _, err := c.RoundTrip(ctx, call, max(c.config.Timeout, handshakeTimeout))
+		return result, err
 	}
-	xdr.AppendUint32(call.Head[:0], rand.Uint32())
-	result, _, err := c.RoundTrip(ctx, &call, max(c.config.Timeout, handshakeTimeout))
-	switch {
-	case err == nil:
-		_, err = rpc.ParseReply(call.Reply[:result.ReplyLen])
-		if _, refused := errors.AsType[*rpc.AuthError](err); refused {
-			return nil // The program's own calls may carry a credential that the server likes.
-		}
+	err := plaincall.Null(ctx, c.config.Program, c.config.Version, roundTrip)
+	switch _, refused := errors.AsType[*rpc.AuthError](err); {
+	case refused:
+		return nil // The program's own calls may carry a credential that the server accepts.
 	case !errors.Is(err, redial.ErrInterrupted):
 	case ctx.Err() != nil:
 		err = ctx.Err()

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nfsrdma/nfsrdma"
+	"github.com/nfsrdma/nfsrdma/internal/transport/plaincall"
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
@@ -57,7 +58,7 @@ func (a *app) pingCommand() *cobra.Command {
 	return cmd
 }
 
-// withColon makes a source of a bare server.
+// withColon turns an operand that names only a server into a source, by adding the colon that ParseSource needs.
 func withColon(operand string) string {
 	if ip, err := netip.ParseAddr(strings.Trim(operand, "[]")); err == nil {
 		return nfsrdma.Source{Host: ip.String()}.String()
@@ -111,20 +112,12 @@ func (a *app) checkExists(ctx context.Context, operand string) error {
 func timeNull(ctx context.Context, t rpc.Transport) (time.Duration, error) {
 	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
 	defer cancel()
-	call := rpc.Call{
-		Head:  rpc.AppendCall(nil, rpc.Procedure{Program: nfs3.Program, Version: nfs3.Version}, rpc.Credential{}),
-		Reply: make([]byte, rpc.MaxReplyHeaderSize),
-	}
 	start := time.Now()
-	result, err := t.RoundTrip(ctx, &call)
-	took := time.Since(start)
+	err := plaincall.Null(ctx, nfs3.Program, nfs3.Version, t.RoundTrip)
 	if errors.Is(err, context.DeadlineExceeded) {
 		return 0, fmt.Errorf("no answer in %v", pingTimeout)
 	}
-	if err == nil {
-		_, err = rpc.ParseReply(call.Reply[:result.ReplyLen])
-	}
-	return took, err
+	return time.Since(start), err
 }
 
 func (r *pingReport) add(took time.Duration) {

@@ -65,7 +65,7 @@ func (a *app) withRemote(ctx context.Context, operand string, use func(remoteOpe
 	})})
 }
 
-// isLink is false for a name that cannot be looked up, whose next use will report why.
+// isLink reports whether f is a symbolic link. A failed lookup counts as false, since the next use of f reports it.
 func (f remoteFile) isLink(ctx context.Context) bool {
 	info, err := f.client.Lstat(ctx, f.name)
 	return err == nil && info.Mode().Type() == fs.ModeSymlink
@@ -108,7 +108,7 @@ func (a *app) endpoint(operand string) (e endpoint, err error) {
 	return e, err
 }
 
-// address is the host and port of NFS, without asking portmap.
+// address returns the host and port of NFS, without asking portmap.
 func (e endpoint) address() string {
 	port := defaultRDMAPort
 	if e.options.Proto == nfsrdma.TCP {
@@ -117,7 +117,7 @@ func (e endpoint) address() string {
 	return net.JoinHostPort(cmp.Or(e.options.Host, e.source.Host), strconv.Itoa(cmp.Or(e.options.Port, port)))
 }
 
-// cannot words the failure to do something to an operand.
+// cannot returns an error in the form that coreutils uses: "cannot VERB 'OPERAND': REASON".
 func cannot(verb, operand string, err error) error {
 	return fmt.Errorf("cannot %s '%s': %w", verb, operand, copier.Reason(err))
 }

@@ -91,12 +91,12 @@ func (a *app) rootCommand() *cobra.Command {
 	return root
 }
 
-// parseOptions reads every -o, and then more.
-func (a *app) parseOptions(more string) (nfsrdma.Options, error) {
+// parseOptions reads every -o and then the options of a URL, which override them as they do in [nfsrdma.Mount].
+func (a *app) parseOptions(ofURL string) (nfsrdma.Options, error) {
 	if a.mountFlags.sloppy {
-		more += ",sloppy"
+		ofURL += ",sloppy"
 	}
-	options, err := nfsrdma.ParseOptions(strings.Join(a.optionTexts, ",") + "," + more)
+	options, err := nfsrdma.ParseOptions(strings.Join(a.optionTexts, ",") + "," + ofURL)
 	options.Logger = a.logger()
 	return options, err
 }
@@ -115,7 +115,7 @@ func usageError(cmd *cobra.Command, err error) error {
 	return fmt.Errorf("%w; try '%s --help'", err, cmd.CommandPath())
 }
 
-// operands accepts from least to most operands, none of them empty.
+// operands returns a check that a command has from least to most operands, none of them empty.
 func operands(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		switch {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/nfsrdma/nfsrdma"
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
+	"github.com/nfsrdma/nfsrdma/internal/wire/rpcmsg"
 	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
 	"github.com/nfsrdma/nfsrdma/rpc"
 	"github.com/nfsrdma/nfsrdma/sim/hca"
@@ -20,99 +21,91 @@ type watched struct {
 	rpc.Transport
 	rpc.Lender
 	harness *Harness
-	flushes atomic.Int64 // WRITEs and COMMITs begun.
+	flushes atomic.Int64 // flushes counts the WRITEs and COMMITs that have begun.
 
-	mu      sync.Mutex
-	flights []*flight
+	mu     sync.Mutex
+	active []*activeCall
 }
 
-// A flight is a call that has not returned.
-type flight struct {
+// An activeCall is a call that has not returned.
+type activeCall struct {
 	memory [5][]byte
-	// write is the range, if the call is a WRITE.
+	// write holds the arguments of a WRITE, and is nil for any other call.
 	write *nfs3.WriteArgs
-	// flush says that it is a WRITE or a COMMIT.
+	// flush says that the call is a WRITE or a COMMIT.
 	flush bool
 }
 
-// Stats lets nfsrdma.StatsOf see through.
+// Stats returns the counters of the wrapped transport, so that nfsrdma.StatsOf works on the wrapper too.
 func (w *watched) Stats() xprt.Stats {
 	stats, _ := nfsrdma.StatsOf(w.Transport)
 	return stats
 }
 
 func (w *watched) RoundTrip(ctx context.Context, call *rpc.Call) (rpc.Result, error) {
-	f := &flight{memory: [...][]byte{call.Head, call.Payload, call.Tail, call.Reply, call.Sink}}
-	switch procedure, d := nfsCall(call); procedure {
-	case nfs3.ProcWrite:
-		f.write = writeArgs(&d)
-		fallthrough
-	case nfs3.ProcCommit:
-		f.flush = true
-		w.flushes.Add(1)
-	default:
+	c := &activeCall{memory: [...][]byte{call.Head, call.Payload, call.Tail, call.Reply, call.Sink}}
+	if h, args, err := rpcmsg.ParseCall(call.Head); err == nil && h.Program == nfs3.Program && h.Version == nfs3.Version {
+		switch nfs3.Proc(h.Procedure) {
+		case nfs3.ProcWrite:
+			c.write = writeArgs(args)
+			fallthrough
+		case nfs3.ProcCommit:
+			c.flush = true
+			w.flushes.Add(1)
+		default:
+		}
 	}
-	w.depart(f)
+	w.begin(c)
 	result, err := w.Transport.RoundTrip(ctx, call)
-	w.land(f, err)
+	w.end(c, err)
 	return result, err
 }
 
 func (w *watched) inFlight() (calls int, writing bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return len(w.flights), slices.ContainsFunc(w.flights, func(f *flight) bool { return f.flush })
+	return len(w.active), slices.ContainsFunc(w.active, func(c *activeCall) bool { return c.flush })
 }
 
-func (w *watched) depart(f *flight) {
+// begin records a call, and checks that it is not a WRITE that overlaps another in flight.
+func (w *watched) begin(c *activeCall) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if slices.ContainsFunc(w.flights, f.overlapsWrite) {
-		w.harness.complain(fmt.Sprintf("a WRITE at offset %d overlaps another in flight", f.write.Offset))
+	if slices.ContainsFunc(w.active, c.overlapsWrite) {
+		w.harness.complain(fmt.Sprintf("a WRITE at offset %d overlaps another in flight", c.write.Offset))
 	}
-	w.flights = append(w.flights, f)
+	w.active = append(w.active, c)
 }
 
-// land excuses memory that another flight has too: two calls may send the same Payload.
-func (w *watched) land(f *flight, err error) {
+// end checks that the server can no longer reach the memory of a call that has returned. Memory that another call in
+// flight also uses is exempt, because two calls may send the same Payload.
+func (w *watched) end(c *activeCall, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.flights = slices.DeleteFunc(w.flights, func(other *flight) bool { return other == f })
+	w.active = slices.DeleteFunc(w.active, func(other *activeCall) bool { return other == c })
 	for _, e := range w.harness.Device.Exposed() {
-		if f.reachedBy(e) && !slices.ContainsFunc(w.flights, func(other *flight) bool { return other.reachedBy(e) }) {
-			w.harness.complain(fmt.Sprintf("a call returned (error: %v) while key %#x still exposes its memory", err, e.Segment.Key))
+		shares := func(other *activeCall) bool { return other.reachedBy(e) }
+		if c.reachedBy(e) && !slices.ContainsFunc(w.active, shares) {
+			const format = "a call returned (error: %v) while key %#x still exposes its memory"
+			w.harness.complain(fmt.Sprintf(format, err, e.Segment.Key))
 		}
 	}
 }
 
-func (f *flight) reachedBy(e hca.Exposure) bool { return slices.ContainsFunc(f.memory[:], e.Overlaps) }
-
-func (f *flight) overlapsWrite(other *flight) bool {
-	a, b := f.write, other.write
-	return a != nil && b != nil && a.File == b.File && a.Offset < b.Offset+uint64(b.Count) && b.Offset < a.Offset+uint64(a.Count)
+func (c *activeCall) reachedBy(e hca.Exposure) bool {
+	return slices.ContainsFunc(c.memory[:], e.Overlaps)
 }
 
-// nfsCall returns call's procedure, which is NULL for another program, and a decoder of what follows it.
-func nfsCall(call *rpc.Call) (nfs3.Proc, xdr.Decoder) {
-	const beforeProgram = 12
-	d := xdr.NewDecoder(call.Head)
-	d.Fixed(beforeProgram)
-	if d.Uint32() != nfs3.Program || d.Uint32() != nfs3.Version {
-		return nfs3.ProcNull, d
-	}
-	procedure := nfs3.Proc(d.Uint32())
-	return procedure, d
+func (c *activeCall) overlapsWrite(other *activeCall) bool {
+	a, b := c.write, other.write
+	return a != nil && b != nil && a.File == b.File &&
+		a.Offset < b.Offset+uint64(b.Count) && b.Offset < a.Offset+uint64(a.Count)
 }
 
-// writeArgs returns nil if they are malformed.
-func writeArgs(d *xdr.Decoder) *nfs3.WriteArgs {
-	const maxAuth = 400
-	for range 2 { // The credential and the verifier.
-		d.Uint32()
-		d.Opaque(maxAuth)
-	}
-	args := new(nfs3.WriteArgs)
-	if args.Parse(d); d.Err() != nil {
+// writeArgs decodes the arguments of a WRITE. It returns nil if they are malformed.
+func writeArgs(encoded []byte) *nfs3.WriteArgs {
+	d, args := xdr.NewDecoder(encoded), new(nfs3.WriteArgs)
+	if args.Parse(&d); d.Err() != nil {
 		return nil
 	}
 	return args

@@ -12,25 +12,25 @@ import (
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
 
-// A wire checks the calls that reach the server. It gives the client the benefit of every race: a call counts as
-// answered before its reply is sent, and the highest grant so far counts as the current one.
+// A wire checks the calls that reach the server. So that no race can blame a correct client, a call counts as
+// answered before its reply is sent, and the highest credit grant so far counts as the current one.
 type wire struct {
 	harness *Harness
 	grant   uint32
 
 	mu      sync.Mutex
 	ledgers map[context.Context]*ledger
-	// lastKeys are those of each call that has not been answered on any connection.
+	// lastKeys holds, by XID, the keys last offered by each call that has not been answered on any connection.
 	lastKeys map[uint32][]verbs.Key
 }
 
-// A ledger is the books of one connection. The wire's lock guards it.
+// A ledger records the calls and the credit grant of one connection. The wire's lock guards it.
 type ledger struct {
 	wire       *wire
 	seen       map[uint32]bool
 	unanswered map[uint32][]verbs.Key
 	granted    uint32
-	overtaken  chan struct{} // Closed and replaced at each Send.
+	overtaken  chan struct{} // overtaken is closed and replaced whenever the server sends a reply.
 }
 
 func (w *wire) init(h *Harness, grant uint32) {
@@ -38,7 +38,7 @@ func (w *wire) init(h *Harness, grant uint32) {
 	w.ledgers, w.lastKeys = map[context.Context]*ledger{}, map[uint32][]verbs.Key{}
 }
 
-// arrive enters a call in its connection's ledger.
+// arrive checks a call that has reached the server, and records it in its connection's ledger.
 func (w *wire) arrive(x *server.Exchange) *ledger {
 	call := &x.Call
 	problems := append(checkShape(call), w.harness.checkExposure(call)...)
@@ -75,7 +75,7 @@ func checkShape(call *rpcrdma.Header) (problems []string) {
 	return problems
 }
 
-// exposure returns nil if key is not valid.
+// exposure returns the client memory that key gives access to, or nil if key is not valid.
 func (h *Harness) exposure(key verbs.Key) *hca.Exposure {
 	for _, e := range h.Device.Exposed() {
 		if e.Segment.Key == key {
@@ -85,7 +85,8 @@ func (h *Harness) exposure(key verbs.Key) *hca.Exposure {
 	return nil
 }
 
-// checkExposure passes over a key that is not valid: its call may have been cancelled.
+// checkExposure checks that each key of call exposes exactly its segment, with only the right that it needs.
+// It skips a key that is not valid, because the call may have been cancelled.
 func (h *Harness) checkExposure(call *rpcrdma.Header) (problems []string) {
 	for i, s := range segments(call) {
 		right := verbs.RemoteWrite
@@ -147,6 +148,7 @@ func (l *ledger) nextSend() <-chan struct{} {
 	return l.overtaken
 }
 
+// foreignKey returns a key of an unanswered call whose XID is not own, or else a key that names no region.
 func (l *ledger) foreignKey(own uint32) verbs.Key {
 	l.wire.mu.Lock()
 	defer l.wire.mu.Unlock()

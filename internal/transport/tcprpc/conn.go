@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nfsrdma/nfsrdma/internal/transport/record"
 	"github.com/nfsrdma/nfsrdma/internal/transport/redial"
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
@@ -45,7 +46,7 @@ type slot struct {
 	timeout time.Duration
 	timer   *time.Timer   // Ends the connection. It runs from the sending until the slot is free.
 	wake    chan struct{} // Tells the caller that the slot is settled.
-	mark    [markSize]byte
+	mark    [record.MarkSize]byte
 
 	sent, finished bool
 	loans          int
@@ -70,7 +71,7 @@ func (c *conn) startReading() {
 }
 
 func (c *conn) RoundTrip(ctx context.Context, call *rpc.Call, timeout time.Duration) (rpc.Result, bool, error) {
-	if len(call.Payload) > maxPayload || len(call.Sink) > maxPayload || markSize+call.Len() > maxRecord {
+	if len(call.Payload) > maxPayload || len(call.Sink) > maxPayload || record.MarkSize+call.Len() > maxRecord {
 		return rpc.Result{}, false, fmt.Errorf("the call is too large: the limits are %d bytes of Payload or Sink, "+
 			"and %d in all", maxPayload, maxRecord)
 	}

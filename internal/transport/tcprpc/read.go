@@ -4,7 +4,9 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 
+	"github.com/nfsrdma/nfsrdma/internal/transport/record"
 	"github.com/nfsrdma/nfsrdma/internal/transport/redial"
 	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
 	"github.com/nfsrdma/nfsrdma/rpc"
@@ -12,25 +14,59 @@ import (
 
 const wordSize = 4
 
+var errPeerClosed = errors.New("the server closed the connection")
+
+// A recordReader reads the records that hold replies.
+type recordReader struct {
+	*record.Reader
+	word     [wordSize]byte // word is scratch space, kept here so that it is allocated once.
+	tooShort bool           // tooShort says that the current record ended before its XID did.
+}
+
+func newRecordReader(stream io.Reader) *recordReader {
+	return &recordReader{Reader: record.NewReader(stream, maxRecord)}
+}
+
+// begin drops what is left of the current record, and reads the XID of the next.
+func (r *recordReader) begin() (xid uint32) {
+	r.Next()
+	r.tooShort = r.Fill(r.word[:]) < wordSize
+	return binary.BigEndian.Uint32(r.word[:])
+}
+
+// failure returns the reason why the stream cannot be read any further, or nil.
+func (r *recordReader) failure() error {
+	switch err := r.Err(); {
+	case err == nil && r.tooShort:
+		return fmt.Errorf("%w: a record is too short to be an RPC message", rpc.ErrProtocol)
+	case errors.Is(err, record.ErrTooLong):
+		return fmt.Errorf("%w: not an RPC record, or one of over %d bytes", rpc.ErrProtocol, maxRecord)
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
+		return errPeerClosed // The caller of a file's Read would take io.EOF for the end of the file.
+	default:
+		return err
+	}
+}
+
 // readReplies hands each reply to its call until the connection ends, and returns the reason.
 func (c *conn) readReplies() error {
 	r := newRecordReader(c.socket)
-	for xid := r.begin(); r.err == nil; xid = r.begin() {
+	for xid := r.begin(); r.failure() == nil; xid = r.begin() {
 		s := c.claim(xid)
 		if s == nil {
 			continue
 		}
 		result, err := readReply(r, xid, s.call)
-		if r.err != nil {
-			c.end(r.err) // First, so that the caller finds the connection ended.
+		if failure := r.failure(); failure != nil {
+			c.end(failure) // The connection ends before the caller wakes, so that a resend takes another.
 			result, err = rpc.Result{}, redial.ErrInterrupted
-			if errors.Is(r.err, rpc.ErrProtocol) {
-				err = r.err // A resend would draw the same reply.
+			if errors.Is(failure, rpc.ErrProtocol) {
+				err = failure // A resend would draw the same reply.
 			}
 		}
 		c.deliver(s, result, err)
 	}
-	return r.err
+	return r.failure()
 }
 
 // claim borrows the memory of the call that waits for xid. It returns nil if none does.
@@ -48,7 +84,7 @@ func (c *conn) claim(xid uint32) *slot {
 		c.recycle(s)
 		return nil
 	case s.finished:
-		return nil // Its cancelled caller is about to free it.
+		return nil // The caller has cancelled, and is about to free the slot.
 	}
 	s.loans++
 	return s
@@ -61,11 +97,11 @@ func (c *conn) deliver(s *slot, result rpc.Result, err error) {
 	s.endLoan()
 }
 
-// readReply reads the rest of a record into the room of call. An error of its own concerns only this call;
-// the caller looks at r.err for the stream's.
+// readReply reads the rest of a record into the buffers of call. The error that it returns concerns only this call;
+// r.failure reports a failure of the stream.
 func readReply(r *recordReader, xid uint32, call *rpc.Call) (rpc.Result, error) {
 	binary.BigEndian.PutUint32(call.Reply, xid)
-	result := rpc.Result{ReplyLen: wordSize + r.read(call.Reply[wordSize:])}
+	result := rpc.Result{ReplyLen: wordSize + r.Fill(call.Reply[wordSize:])}
 	if len(call.Sink) > 0 {
 		if offset, ok := call.Locate(call.Reply[:result.ReplyLen]); ok {
 			var err error
@@ -74,7 +110,7 @@ func readReply(r *recordReader, xid uint32, call *rpc.Call) (rpc.Result, error) 
 			}
 		}
 	}
-	if r.more() {
+	if r.More() {
 		return rpc.Result{}, fmt.Errorf("%w: the reply is larger than the %d bytes that it can be",
 			rpc.ErrProtocol, len(call.Reply)+result.SinkLen)
 	}
@@ -93,9 +129,9 @@ func divert(r *recordReader, call *rpc.Call, offset, have int) (rpc.Result, erro
 			rpc.ErrProtocol, length, len(call.Sink))
 	}
 	size, rest := int(length), offset+wordSize
-	r.unread(call.Reply[rest:have])
-	if r.read(call.Sink[:size])+r.read(r.word[:xdr.Pad(size)]) < xdr.RoundUp(size) {
+	r.Unread(call.Reply[rest:have])
+	if r.Fill(call.Sink[:size])+r.Fill(r.word[:xdr.Pad(size)]) < xdr.RoundUp(size) {
 		return rpc.Result{}, fmt.Errorf("%w: the reply ends inside its %d bytes of data", rpc.ErrProtocol, size)
 	}
-	return rpc.Result{ReplyLen: rest + r.read(call.Reply[rest:]), SinkLen: size}, nil
+	return rpc.Result{ReplyLen: rest + r.Fill(call.Reply[rest:]), SinkLen: size}, nil
 }

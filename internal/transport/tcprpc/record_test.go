@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/nfsrdma/nfsrdma/internal/transport/record"
 	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
@@ -21,18 +22,18 @@ func TestReplyIsTheSameHoweverItIsFragmented(t *testing.T) {
 		data := pattern(rapid.IntRange(0, 200).Draw(t, "data"))
 		tail := pattern(4 * rapid.IntRange(0, 20).Draw(t, "tail words"))
 		message := replyTo([]byte{1, 2, 3, 4}, append(xdr.AppendOpaque(nil, data), tail...))
-		record := frame(message, rapid.SliceOf(rapid.IntRange(0, 60)).Draw(t, "fragments")...)
+		framed := frame(message, rapid.SliceOf(rapid.IntRange(0, 60)).Draw(t, "fragments")...)
 		want := replyTo(message, append(xdr.AppendUint32(nil, uint32(len(data))), tail...))
 
 		call := echoCall(data, 0)
 		call.Reply = make([]byte, len(want)+rapid.IntRange(0, 300).Draw(t, "spare room"))
-		r := newRecordReader(iotest.HalfReader(bytes.NewReader(append(record, frame([]byte{0, 0, 0, 9})...))))
+		r := newRecordReader(iotest.HalfReader(bytes.NewReader(append(framed, frame([]byte{0, 0, 0, 9})...))))
 		result, err := readReply(r, r.begin(), call)
 		require.NoError(t, err)
 		assert.Equal(t, want, call.Reply[:result.ReplyLen])
 		assert.Equal(t, data, call.Sink[:result.SinkLen])
 		assert.EqualValues(t, 9, r.begin())
-		require.NoError(t, r.err)
+		require.NoError(t, r.failure())
 	})
 }
 
@@ -64,18 +65,18 @@ func (d *destinations) Read(p []byte) (int, error) {
 
 func TestBulkResultBypassesTheBuffer(t *testing.T) {
 	call := echoCall(pattern(maxPayload), 0)
-	record := frame(replyTo(call.Head, xdr.AppendOpaque(nil, call.Payload)))
-	stream := &destinations{Reader: bytes.NewReader(record), sink: call.Sink}
+	framed := frame(replyTo(call.Head, xdr.AppendOpaque(nil, call.Payload)))
+	stream := &destinations{Reader: bytes.NewReader(framed), sink: call.Sink}
 	r := newRecordReader(stream)
 	_, err := readReply(r, r.begin(), call)
 	require.NoError(t, err)
-	assert.GreaterOrEqual(t, stream.direct, maxPayload-readAhead)
+	assert.GreaterOrEqual(t, stream.direct, maxPayload-record.BufferSize)
 }
 
 func TestEndlessEmptyFragmentsHitTheBound(t *testing.T) {
-	r := newRecordReader(bytes.NewReader(make([]byte, maxRecord+markSize)))
+	r := newRecordReader(bytes.NewReader(make([]byte, maxRecord+record.MarkSize)))
 	r.begin()
-	require.ErrorIs(t, r.err, rpc.ErrProtocol)
+	require.ErrorIs(t, r.failure(), rpc.ErrProtocol)
 }
 
 // joinRecord is the plain way to take the first record from a stream.
@@ -108,11 +109,11 @@ func FuzzRecordReader(f *testing.F) {
 			Locate: func([]byte) (int, bool) { return int(offset), offset != -1 },
 		}
 		r := newRecordReader(bytes.NewReader(stream))
-		for xid := r.begin(); r.err == nil; xid = r.begin() {
+		for xid := r.begin(); r.failure() == nil; xid = r.begin() {
 			result, err := readReply(r, xid, call)
 			want, rest, whole := joinRecord(stream)
 			stream = rest
-			if err != nil || r.err != nil {
+			if err != nil || r.failure() != nil {
 				continue
 			}
 			require.True(t, whole)
@@ -123,6 +124,6 @@ func FuzzRecordReader(f *testing.F) {
 			}
 			require.Equal(t, want, call.Reply[:result.ReplyLen])
 		}
-		require.NotErrorIs(t, r.err, io.EOF)
+		require.NotErrorIs(t, r.failure(), io.EOF)
 	})
 }

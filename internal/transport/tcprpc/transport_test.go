@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/nfsrdma/nfsrdma/internal/transport/record"
 	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
@@ -24,7 +25,7 @@ func TestDataOfEverySizeComesBack(t *testing.T) {
 	for size := range 70 {
 		requireEcho(t, transport, size)
 	}
-	for _, size := range []int{readAhead - 1, readAhead + 1, maxPayload - 1, maxPayload} {
+	for _, size := range []int{record.BufferSize - 1, record.BufferSize + 1, maxPayload - 1, maxPayload} {
 		requireEcho(t, transport, size)
 	}
 }

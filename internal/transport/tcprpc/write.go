@@ -1,12 +1,12 @@
 package tcprpc
 
 import (
-	"encoding/binary"
 	"net"
 	"slices"
 	"time"
 
 	"github.com/nfsrdma/nfsrdma/internal/transport/batch"
+	"github.com/nfsrdma/nfsrdma/internal/transport/record"
 	"github.com/nfsrdma/nfsrdma/internal/transport/redial"
 	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
 )
@@ -80,8 +80,8 @@ func (c *conn) returnBatch(batch []*slot) {
 // appendRecord appends the pieces of the slot's call, as a record of one fragment.
 func (s *slot) appendRecord(pieces net.Buffers) net.Buffers {
 	call := s.call
-	binary.BigEndian.PutUint32(s.mark[:], lastFragment|uint32(call.Len()))
-	for _, piece := range [...][]byte{s.mark[:], call.Head, call.Payload, zeroPad[:xdr.Pad(len(call.Payload))], call.Tail} {
+	mark := record.AppendMark(s.mark[:0], call.Len())
+	for _, piece := range [...][]byte{mark, call.Head, call.Payload, zeroPad[:xdr.Pad(len(call.Payload))], call.Tail} {
 		if len(piece) > 0 {
 			pieces = append(pieces, piece)
 		}

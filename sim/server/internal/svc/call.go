@@ -15,7 +15,7 @@ const Overhead = 8 << 10
 
 // A Call is one call and its reply. A transport reuses it, so a program keeps nothing of it.
 type Call struct {
-	// Context ends with the connection.
+	// Context is cancelled when the connection ends.
 	Context context.Context
 	// Host is the client's address, without the port.
 	Host string
@@ -68,7 +68,7 @@ func (c *Call) Refuse(refusal rpc.AcceptError) {
 	}
 }
 
-// Release lets go of the blocks of the call and its reply.
+// Release drops the references to the blocks of the call and its reply.
 func (c *Call) Release() {
 	c.dropReply()
 	c.Backing.Release()

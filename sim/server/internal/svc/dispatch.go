@@ -1,12 +1,12 @@
 package svc
 
 import (
-	"encoding/binary"
 	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
 
+	"github.com/nfsrdma/nfsrdma/internal/wire/rpcmsg"
 	"github.com/nfsrdma/nfsrdma/rpc"
 	"github.com/nfsrdma/nfsrdma/sim/server/internal/drc"
 )
@@ -69,12 +69,8 @@ func (d *Dispatcher) find(number, version uint32) *registered {
 
 // peek returns the program, if any, and the procedure that message calls.
 func (d *Dispatcher) peek(message []byte) (*registered, uint32) {
-	const programAt, versionAt, procedureAt = 12, 16, 20
-	if len(message) < procedureAt+4 {
-		return nil, 0
-	}
-	word := func(at int) uint32 { return binary.BigEndian.Uint32(message[at:]) }
-	return d.find(word(programAt), word(versionAt)), word(procedureAt)
+	h, _, _ := rpcmsg.ParseCall(message) // Serve deals with a malformed header.
+	return d.find(h.Program, h.Version), h.Procedure
 }
 
 // MayWait reports whether serving message could take arbitrarily long.

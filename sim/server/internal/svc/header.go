@@ -1,6 +1,8 @@
 package svc
 
 import (
+	"errors"
+
 	"github.com/nfsrdma/nfsrdma/internal/wire/rpcmsg"
 	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
 	"github.com/nfsrdma/nfsrdma/rpc"
@@ -26,7 +28,7 @@ func (c *Credential) parse(flavor rpc.Flavor, body []byte) (ok bool) {
 	d := xdr.NewDecoder(body)
 	d.Uint32() // The stamp is arbitrary.
 	machine := d.Opaque(rpcmsg.MaxMachineName)
-	if c.Machine = last; last != string(machine) { // It rarely changes, and a new string is an allocation.
+	if c.Machine = last; last != string(machine) { // Reusing the last name saves an allocation.
 		c.Machine = string(machine)
 	}
 	c.UID, c.GID = d.Uint32(), d.Uint32()
@@ -39,26 +41,20 @@ func (c *Credential) parse(flavor rpc.Flavor, body []byte) (ok bool) {
 // parse decodes a call's header, and reports whether the call may run. If not, Reply holds the denial, or is empty
 // because message is no call at all.
 func (c *Call) parse(message []byte) (ok bool) {
-	d := xdr.NewDecoder(message)
-	c.XID = d.Uint32()
-	kind, version := d.Uint32(), d.Uint32()
-	if d.Err() != nil || kind != rpcmsg.Call {
+	h, args, err := rpcmsg.ParseCall(message)
+	c.XID, c.Procedure = h.XID, rpc.Procedure{Program: h.Program, Version: h.Version, Number: h.Procedure}
+	switch {
+	case errors.Is(err, rpcmsg.ErrNotCall):
 		return false
-	}
-	if version != rpcmsg.Version {
+	case errors.Is(err, rpcmsg.ErrVersion):
 		c.appendWords(c.XID, rpcmsg.Reply, rpcmsg.Denied, rpcmsg.RPCMismatch, rpcmsg.Version, rpcmsg.Version)
 		return false
-	}
-	c.Procedure = rpc.Procedure{Program: d.Uint32(), Version: d.Uint32(), Number: d.Uint32()}
-	if !c.Credential.parse(rpc.Flavor(d.Uint32()), d.Opaque(rpcmsg.MaxAuthBody)) || d.Err() != nil {
+	case errors.Is(err, rpcmsg.ErrCredential), !c.Credential.parse(rpc.Flavor(h.Credential.Flavor), h.Credential.Body):
 		return c.deny(rpc.AuthBadCred)
-	}
-	verifier := rpc.Flavor(d.Uint32())
-	d.Opaque(rpcmsg.MaxAuthBody)
-	if verifier != rpc.FlavorNone || d.Err() != nil {
+	case err != nil, rpc.Flavor(h.Verifier.Flavor) != rpc.FlavorNone:
 		return c.deny(rpc.AuthBadVerf)
 	}
-	c.Args = d.Rest()
+	c.Args = args
 	return true
 }
 

@@ -5,30 +5,22 @@
 package svctcp
 
 import (
-	"bufio"
 	"context"
-	"encoding/binary"
 	"fmt"
-	"io"
+	"math"
 	"net"
 
+	"github.com/nfsrdma/nfsrdma/internal/transport/record"
 	"github.com/nfsrdma/nfsrdma/sim/server/internal/block"
 	"github.com/nfsrdma/nfsrdma/sim/server/internal/svc"
 )
 
-const (
-	markSize     = 4
-	lastFragment = 1 << 31
-
-	// readAhead holds many small calls, yet only a sliver of a large one, whose rest is read in place.
-	readAhead  = 16 << 10
-	maxWorkers = 128
-)
+const maxWorkers = 128
 
 type conn struct {
 	dispatcher *svc.Dispatcher
 	maxRecord  int
-	in         *bufio.Reader
+	in         *record.Reader
 	out        *outbox
 	workers    *svc.Workers[*block.Block]
 }
@@ -41,11 +33,11 @@ func Serve(ctx context.Context, socket net.Conn, dispatcher *svc.Dispatcher, max
 
 	peer := socket.RemoteAddr().String()
 	c := &conn{dispatcher: dispatcher, maxRecord: maxPayload + svc.Overhead, out: &outbox{socket: socket}}
-	c.in = bufio.NewReaderSize(flushingReader{c.out}, readAhead)
+	c.in = record.NewReader(flushingReader{c.out}, math.MaxInt) // serveNext checks maxRecord, which leaves out marks.
 	c.workers = svc.NewWorkers(maxWorkers, func() func(*block.Block) {
 		call := svc.NewCall(ctx, peer)
-		return func(record *block.Block) {
-			c.answer(call, record.Data, record)
+		return func(message *block.Block) {
+			c.answer(call, message.Data, message)
 			c.out.flush()
 		}
 	})
@@ -61,26 +53,21 @@ func Serve(ctx context.Context, socket net.Conn, dispatcher *svc.Dispatcher, max
 	return err
 }
 
+// serveNext reads one call, and answers it or hands it to a worker. A small call is served from the read buffer.
 func (c *conn) serveNext(call *svc.Call) error {
-	size, last, err := c.readMark()
-	if err != nil {
-		return err
+	c.in.Next()
+	if message, ok := c.in.Peek(); ok && len(message) <= c.maxRecord && !c.dispatcher.MayWait(message) {
+		c.answer(call, message, nil)
+		return nil
 	}
-	if last && size <= min(c.in.Buffered(), c.maxRecord) {
-		if message, _ := c.in.Peek(size); !c.dispatcher.MayWait(message) {
-			c.answer(call, message, nil)
-			_, err = c.in.Discard(size)
-			return err
-		}
-	}
-	record, err := c.readRecord(size, last)
+	message, err := c.readMessage()
 	switch {
 	case err != nil:
-		record.Release()
-	case c.dispatcher.MayWait(record.Data):
-		c.workers.Submit(record)
+		message.Release()
+	case c.dispatcher.MayWait(message.Data):
+		c.workers.Submit(message)
 	default:
-		c.answer(call, record.Data, record)
+		c.answer(call, message.Data, message)
 	}
 	return err
 }
@@ -93,34 +80,20 @@ func (c *conn) answer(call *svc.Call, message []byte, backing *block.Block) {
 	call.Release()
 }
 
-func (c *conn) readMark() (size int, last bool, err error) {
-	b, err := c.in.Peek(markSize)
-	if err != nil {
-		return 0, false, err
+// readMessage reads the current record into a block. It may return a block with an error.
+func (c *conn) readMessage() (message *block.Block, err error) {
+	for c.in.More() {
+		have := message.Len()
+		if c.in.Left() > c.maxRecord-have {
+			return message, fmt.Errorf("a call is larger than %d bytes", c.maxRecord)
+		}
+		message = message.Resize(have+c.in.Left(), 0)
+		c.in.Fill(message.Data[have:])
 	}
-	mark := binary.BigEndian.Uint32(b)
-	_, err = c.in.Discard(markSize)
-	return int(mark &^ lastFragment), mark&lastFragment != 0, err
+	return message, c.in.Err()
 }
 
-// readRecord joins the fragments of a record whose first mark has been read. It may return a block with an error.
-func (c *conn) readRecord(size int, last bool) (record *block.Block, err error) {
-	for {
-		have := record.Len()
-		if size > c.maxRecord-have {
-			return record, fmt.Errorf("a call is larger than %d bytes", c.maxRecord)
-		}
-		record = record.Resize(have+size, 0)
-		if _, err = io.ReadFull(c.in, record.Data[have:]); err != nil || last {
-			return record, err
-		}
-		if size, last, err = c.readMark(); err != nil {
-			return record, err
-		}
-	}
-}
-
-// A flushingReader sends the replies so far before it waits for more calls.
+// A flushingReader sends the queued replies before it waits for more calls.
 type flushingReader struct{ out *outbox }
 
 func (r flushingReader) Read(p []byte) (int, error) {

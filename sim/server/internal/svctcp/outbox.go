@@ -4,7 +4,7 @@ import (
 	"net"
 	"sync"
 
-	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
+	"github.com/nfsrdma/nfsrdma/internal/transport/record"
 	"github.com/nfsrdma/nfsrdma/sim/server/internal/block"
 	"github.com/nfsrdma/nfsrdma/sim/server/internal/svc"
 )
@@ -12,7 +12,7 @@ import (
 const (
 	// copyBelow is the size under which a copy is cheaper than another element of the vector.
 	copyBelow = 1024
-	// flushAt bounds what waits in an outbox.
+	// flushAt is the number of queued bytes at which an outbox is written without waiting for more.
 	flushAt = 128 << 10
 )
 
@@ -22,11 +22,11 @@ type outbox struct {
 
 	mu      sync.Mutex
 	size    int
-	copied  []byte // Everything but bulk data.
-	listed  int    // How much of copied is in vector.
+	copied  []byte // copied holds the queued bytes, except for large spans of bulk data.
+	listed  int    // listed counts the bytes of copied that vector refers to already.
 	vector  [][]byte
 	held    []block.Span
-	writing net.Buffers // A field, because a variable would be allocated for each write.
+	writing net.Buffers // writing is a field because a local variable would be allocated for each write.
 }
 
 // add queues the reply of call, which may be released afterwards.
@@ -35,7 +35,7 @@ func (o *outbox) add(call *svc.Call) {
 	defer o.mu.Unlock()
 	size := len(call.Reply) + call.BulkLen()
 	head, tail := call.Split()
-	o.copied = append(xdr.AppendUint32(o.copied, lastFragment|uint32(size)), head...)
+	o.copied = append(record.AppendMark(o.copied, size), head...)
 	for _, span := range call.Bulk {
 		if len(span.Data) < copyBelow {
 			o.copied = append(o.copied, span.Data...)
@@ -46,7 +46,7 @@ func (o *outbox) add(call *svc.Call) {
 		o.held = append(o.held, block.Span{Block: span.Block.Retain()})
 	}
 	o.copied = append(o.copied, tail...)
-	if o.size += markSize + size; o.size >= flushAt {
+	if o.size += record.MarkSize + size; o.size >= flushAt {
 		o.flushLocked()
 	}
 }
