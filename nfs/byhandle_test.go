@@ -234,7 +234,7 @@ func TestReadAtReadsAheadThoughCallsOvertakeEachOther(t *testing.T) {
 		readsAt(t, f, data, (i^3)*piece, piece)
 	}
 	assert.LessOrEqual(t, r.count(nfs3.ProcRead), blocks+4)
-	assert.Empty(t, f.shared.fetches, "what has been read is let go of")
+	assert.Empty(t, f.ahead.fetches, "what has been read is let go of")
 }
 
 func TestScatteredReadAtFetchesNothingMore(t *testing.T) {
@@ -287,7 +287,7 @@ func TestReadAheadOfReadAtYieldsToChanges(t *testing.T) {
 		for ; at < i*400+300; at += 100 {
 			readsAt(t, f, data, at, 100)
 		}
-		require.NotEmpty(t, f.shared.fetches)
+		require.NotEmpty(t, f.ahead.fetches)
 		data[at]++
 		require.NoError(t, change(data[at:at+1], int64(at)))
 		readsAt(t, f, data, at, 100)

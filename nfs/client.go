@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
 
@@ -46,11 +45,11 @@ type Client struct {
 	transport rpc.Transport
 	config    Config
 	root      Handle
+	protocol  protocol
 
-	dirPage       int
-	maxEntries    int
-	maxFileSize   int64
-	noReaddirplus atomic.Bool
+	dirPage     int
+	maxEntries  int
+	maxFileSize int64
 
 	// Reads and writes have a pool each, so that a copy between two files cannot starve itself.
 	readPool, writePool *pool
@@ -59,18 +58,15 @@ type Client struct {
 	spares  spareCount
 	inodes  inodeTable
 
-	born     time.Time
-	counters counters
-
 	// background is the context of WRITEs and read-ahead: to cancel one of those could cost the connection.
 	background context.Context
 	stop       context.CancelFunc
 	spawnMu    sync.Mutex // Orders the start of a goroutine against stop.
 	goroutines sync.WaitGroup
 
-	// patience ends when any caller of Close or Shutdown will wait no longer for the last flush.
-	patience context.Context
-	giveUp   context.CancelCauseFunc
+	// flushing ends when any caller of Close or Shutdown will wait no longer for the last flush.
+	flushing context.Context
+	endFlush context.CancelCauseFunc
 
 	closing  atomic.Bool
 	closed   chan struct{} // closed once closeErr is set
@@ -83,9 +79,10 @@ func NewClient(ctx context.Context, t rpc.Transport, root Handle, config Config)
 	if config.ReadSize < 0 || config.WriteSize < 0 || config.CloseTimeout < 0 {
 		return nil, errors.New("nfs: ReadSize, WriteSize and CloseTimeout must not be negative")
 	}
-	c := &Client{transport: t, config: config, root: root, born: time.Now(), closed: make(chan struct{})}
+	c := &Client{transport: t, config: config, root: root, closed: make(chan struct{})}
+	c.protocol = newV3(c)
 	c.background, c.stop = context.WithCancel(context.Background())
-	c.patience, c.giveUp = context.WithCancelCause(c.background)
+	c.flushing, c.endFlush = context.WithCancelCause(c.background)
 	if err := c.start(ctx); err != nil {
 		c.stop()
 		return nil, err
@@ -109,7 +106,7 @@ func (c *Client) start(ctx context.Context) error {
 	readSize := transferSize(c.config.ReadSize, info.ReadPref, info.ReadMax, limit)
 	writeSize := transferSize(c.config.WriteSize, info.WritePref, info.WriteMax, limit)
 	if readSize <= 0 || writeSize <= 0 {
-		return protocolError(nfs3.ProcFsinfo, "the server or the transport allows no data in a READ or a WRITE")
+		return protocolError("FSINFO", "the server or the transport allows no data in a READ or a WRITE")
 	}
 	c.readPool, c.writePool = newPool(readSize, readBudget, c.transport), newPool(writeSize, writeBudget, c.transport)
 	// Half of the payload limit leaves room for all that a reply holds beside its entries.
@@ -135,9 +132,7 @@ func (c *Client) Transport() rpc.Transport { return c.transport }
 func (c *Client) Sizes() (read, write int) { return c.readPool.size, c.writePool.size }
 
 // Ping makes a NULL call, which only shows that the server answers.
-func (c *Client) Ping(ctx context.Context) error {
-	return c.Handles().call(ctx, nfs3.ProcNull, func(b []byte) []byte { return b }, nil)
-}
+func (c *Client) Ping(ctx context.Context) error { return c.protocol.ping(ctx) }
 
 // spawn runs task in a goroutine that Close waits for. It reports false if the client has stopped.
 func (c *Client) spawn(task func()) bool {
@@ -161,7 +156,7 @@ func (c *Client) Close() error {
 // Shutdown is like Close, but flushes until ctx ends, however long that is. The client is closed when it returns,
 // even with an error. If several calls of the two overlap, the first to run out of time ends the flush for all.
 func (c *Client) Shutdown(ctx context.Context) error {
-	defer context.AfterFunc(ctx, func() { c.giveUp(ctx.Err()) })()
+	defer context.AfterFunc(ctx, func() { c.endFlush(ctx.Err()) })()
 	if c.closing.CompareAndSwap(false, true) {
 		c.closeErr = c.release()
 		close(c.closed)
@@ -189,7 +184,23 @@ func (c *Client) flushAll() (errs []error) {
 		ino.startFlush()
 	}
 	for _, ino := range inodes {
-		errs = append(errs, pathError("close", c.inodes.nameOf(ino), ino.shutDown(c.patience)))
+		errs = append(errs, pathError("close", c.inodes.nameOf(ino), ino.shutDown(c.flushing)))
 	}
 	return errs
+}
+
+type credentialKey struct{}
+
+// WithCredential returns a context under which calls carry credential in place of [Config.Credential].
+// A [File] keeps the credential with which it was opened, for its read-ahead and write-behind too.
+func WithCredential(ctx context.Context, credential rpc.Credential) context.Context {
+	return context.WithValue(ctx, credentialKey{}, credential)
+}
+
+// Credential returns the credential that a call under ctx carries.
+func (c *Client) Credential(ctx context.Context) rpc.Credential {
+	if credential, ok := ctx.Value(credentialKey{}).(rpc.Credential); ok {
+		return credential
+	}
+	return c.config.Credential
 }

@@ -96,7 +96,7 @@ func TestLingeringDataIsWrittenWithoutAFlush(t *testing.T) {
 		start := time.Now()
 		write(t, f, random(block))
 		assert.Equal(t, block, <-transport.writes)
-		assert.Equal(t, lingerTime, time.Since(start))
+		assert.Equal(t, writeBackDelay, time.Since(start))
 		assert.NoError(t, f.Close())
 	})
 }

@@ -11,6 +11,67 @@ import (
 	"syscall"
 )
 
+// maxEmptyPages is how often a server may answer with neither a name nor the end.
+const maxEmptyPages = 3
+
+// A Cursor is a position in a directory. The zero value is its start.
+type Cursor struct{ Cookie, Verifier uint64 }
+
+// An Entry is one name in a [DirPage].
+type Entry struct {
+	Name   string
+	FileID uint64
+	// Next is the position after this entry.
+	Next Cursor
+	// Handle is zero if the server left it out, and always for "." and "..". Attr is valid only with HasAttr.
+	Node
+	HasAttr bool
+}
+
+// A DirPage is a run of entries in the server's order. It is empty only with EOF.
+type DirPage struct {
+	Entries []Entry
+	// EOF reports that the directory ends with this page.
+	EOF bool
+}
+
+// ReadDir returns the page of dir that starts at from, with "." and ".." if the server lists them.
+// It calls READDIRPLUS, or READDIR once the server has shown that it lacks that.
+func (h Handles) ReadDir(ctx context.Context, dir Handle, from Cursor) (DirPage, error) {
+	for range maxEmptyPages {
+		page, err := h.protocol.readDir(ctx, dir, from, h.client.dirPage)
+		if err == nil {
+			err = page.check(from)
+		}
+		if err != nil {
+			return DirPage{}, err
+		}
+		if len(page.Entries) > 0 || page.EOF {
+			return page, nil
+		}
+	}
+	return DirPage{}, protocolError("READDIR", "the server sends empty pages before the end of the directory")
+}
+
+var errCircle = protocolError("READDIR", "the listing goes in a circle")
+
+// check makes sure that the names are harmless, and that the page leads somewhere.
+func (p *DirPage) check(from Cursor) error {
+	for i := range p.Entries {
+		if name := p.Entries[i].Name; !isBase(name) {
+			return protocolError("READDIR", fmt.Sprintf("%.80q is not a file name", name))
+		}
+	}
+	if len(p.Entries) > 0 && !p.EOF && (p.next().Cookie == 0 || p.next().Cookie == from.Cookie) {
+		return errCircle
+	}
+	return nil
+}
+
+func (p *DirPage) next() Cursor { return p.Entries[len(p.Entries)-1].Next }
+
+func isDots(name string) bool { return name == "." || name == ".." }
+
 const (
 	// maxRelistings is how often ReadDir starts again when the server disowns its cookies.
 	maxRelistings = 3
@@ -70,9 +131,9 @@ type listing struct {
 	next Cursor  // where the next page starts
 	eof  bool
 
-	// landmark is the cookie after the last page whose number was a power of two. A listing that goes in a circle
+	// checkpoint is the cookie after the last page whose number was a power of two. A listing that goes in a circle
 	// comes back to it (Brent's algorithm).
-	pages, landmark uint64
+	pages, checkpoint uint64
 }
 
 // read returns the next n entries, or fewer at the end. If n is not positive it returns all.
@@ -82,7 +143,7 @@ func (l *listing) read(ctx context.Context, n int) (entries []fs.DirEntry, err e
 		case len(l.page) == 0 && l.eof:
 			return entries, nil
 		case len(l.page) == 0:
-			err = l.turnPage(ctx)
+			err = l.nextPage(ctx)
 		case isDots(l.page[0].Name):
 			l.page = l.page[1:]
 		case len(entries) == l.handles.client.maxEntries:
@@ -121,8 +182,8 @@ func (l *listing) take(ctx context.Context, entries []fs.DirEntry) ([]fs.DirEntr
 	return entries, nil
 }
 
-// turnPage gets the next page.
-func (l *listing) turnPage(ctx context.Context) error {
+// nextPage gets the next page.
+func (l *listing) nextPage(ctx context.Context) error {
 	mark := l.handles.client.inodes.mark()
 	p, err := l.handles.ReadDir(ctx, l.dir, l.next)
 	for i := 0; err == nil && i < len(p.Entries); i++ {
@@ -132,12 +193,12 @@ func (l *listing) turnPage(ctx context.Context) error {
 		return err
 	}
 	if !p.EOF {
-		if p.next().Cookie == l.landmark {
+		if p.next().Cookie == l.checkpoint {
 			return errCircle
 		}
 		l.next = p.next()
 		if l.pages++; l.pages&(l.pages-1) == 0 {
-			l.landmark = l.next.Cookie
+			l.checkpoint = l.next.Cookie
 		}
 	}
 	l.page, l.eof = p.Entries, p.EOF

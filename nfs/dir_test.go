@@ -104,7 +104,7 @@ func TestDirectoryThatMayNotBeSearchedStillListsItsNames(t *testing.T) {
 	r := smallRig(t)
 	r.plant(nil)
 	require.NoError(t, r.client.Chmod(t.Context(), "d", 0o400))
-	r.client.noReaddirplus.Store(true)
+	r.client.protocol.(v3).noReaddirplus.Store(true)
 	entries, err := r.client.ReadDir(t.Context(), "d")
 	require.NoError(t, err)
 	require.Equal(t, []string{"e"}, names(entries))

@@ -30,7 +30,7 @@ func TestAttributesIncludeFinishedWrites(t *testing.T) {
 		for when, closes := range map[string]bool{" while the writer closes": true, " while the file is open": false} {
 			t.Run(name+when, func(t *testing.T) {
 				r := smallRig(t)
-				r.client.noReaddirplus.Store(c.noPlus)
+				r.client.protocol.(v3).noReaddirplus.Store(c.noPlus)
 				f := r.create("f")
 				defer f.Close()
 				write(t, f, []byte("text"))

@@ -3,8 +3,6 @@ package nfs
 import (
 	"context"
 	"time"
-
-	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 )
 
 // FSStat is the space and the number of files of a file system. Avail is the part of Free that the caller may use.
@@ -15,11 +13,7 @@ type FSStat struct {
 
 // StatFS returns the usage of the file system that holds file.
 func (h Handles) StatFS(ctx context.Context, file Handle) (FSStat, error) {
-	var res nfs3.FsstatRes
-	if err := h.call(ctx, nfs3.ProcFsstat, file.fh.Append, res.Parse); err != nil {
-		return FSStat{}, err
-	}
-	return FSStat{res.TotalBytes, res.FreeBytes, res.AvailBytes, res.TotalFiles, res.FreeFiles, res.AvailFiles}, nil
+	return h.protocol.statFS(ctx, file)
 }
 
 // FSInfo is what a server can do on a file system, and what it prefers. [Client.Sizes] has the sizes in use.
@@ -40,19 +34,7 @@ type FSInfo struct {
 
 // FSInfo describes the file system that holds file.
 func (h Handles) FSInfo(ctx context.Context, file Handle) (FSInfo, error) {
-	var res nfs3.FsinfoRes
-	if err := h.call(ctx, nfs3.ProcFsinfo, file.fh.Append, res.Parse); err != nil {
-		return FSInfo{}, err
-	}
-	has := func(property uint32) bool { return res.Properties&property != 0 }
-	return FSInfo{
-		ReadMax: res.RtMax, ReadPref: res.RtPref, ReadMult: res.RtMult,
-		WriteMax: res.WtMax, WritePref: res.WtPref, WriteMult: res.WtMult,
-		DirPref: res.DtPref, MaxFileSize: res.MaxFileSize,
-		TimeDelta: time.Duration(res.TimeDelta.Sec)*time.Second + time.Duration(res.TimeDelta.Nsec),
-		Links:     has(nfs3.FSFLink), Symlinks: has(nfs3.FSFSymlink),
-		CanSetTime: has(nfs3.FSFCanSetTime), Homogeneous: has(nfs3.FSFHomogeneous),
-	}, nil
+	return h.protocol.fsInfo(ctx, file)
 }
 
 // PathConf is a server's rules for names and links, as pathconf(3) gives them.
@@ -66,11 +48,5 @@ type PathConf struct {
 
 // PathConf returns the rules that hold for file.
 func (h Handles) PathConf(ctx context.Context, file Handle) (PathConf, error) {
-	var res nfs3.PathconfRes
-	if err := h.call(ctx, nfs3.ProcPathconf, file.fh.Append, res.Parse); err != nil {
-		return PathConf{}, err
-	}
-	return PathConf{
-		res.LinkMax, res.NameMax, res.NoTrunc, res.ChownRestricted, res.CaseInsensitive, res.CasePreserving,
-	}, nil
+	return h.protocol.pathConf(ctx, file)
 }

@@ -18,66 +18,49 @@ type usage struct {
 	written chan struct{}
 }
 
+// A method is a kind of method of File.
+type method int
+
+const (
+	plainMethod method = iota
+	writeMethod        // It adds data, so Close waits for it.
+	closeMethod        // No other method can start after it.
+)
+
 // enter starts a method, unless f is closed. If it returns nil, the caller must call leave.
-func (f *File) enter() error {
+func (f *File) enter(m method) error {
 	f.use.mu.Lock()
 	defer f.use.mu.Unlock()
 	if f.use.closed {
 		return fs.ErrClosed
 	}
 	f.use.methods++
-	return nil
-}
-
-func (f *File) leave() {
-	f.use.mu.Lock()
-	f.use.methods--
-	last := f.use.closed && f.use.methods == 0
-	f.use.mu.Unlock()
-	if last {
-		f.ahead.discard()
-		f.shared.discard()
-		f.inode.handles.client.inodes.refer(f.inode, -1)
+	if m == writeMethod {
+		f.use.writes++
 	}
-}
-
-// enterWrite is enter for a method that adds data. If it returns nil, the caller must call leaveWrite.
-func (f *File) enterWrite() error {
-	f.use.mu.Lock()
-	defer f.use.mu.Unlock()
-	if f.use.closed {
-		return fs.ErrClosed
-	}
-	f.use.methods++
-	f.use.writes++
-	return nil
-}
-
-func (f *File) leaveWrite() {
-	f.use.mu.Lock()
-	if f.use.writes--; f.use.writes == 0 && f.use.written != nil {
-		close(f.use.written)
-	}
-	f.use.mu.Unlock()
-	f.leave()
-}
-
-// enterClose is enter for Close, after which no other method can start.
-func (f *File) enterClose() error {
-	f.use.mu.Lock()
-	defer f.use.mu.Unlock()
-	if f.use.closed {
-		return fs.ErrClosed
-	}
-	f.use.closed = true
-	f.use.methods++
-	if f.use.writes > 0 {
+	if f.use.closed = m == closeMethod; f.use.closed && f.use.writes > 0 {
 		f.use.written = make(chan struct{})
 	}
 	return nil
 }
 
-// awaitWrites waits for the writes that were under way at enterClose.
+func (f *File) leave(m method) {
+	f.use.mu.Lock()
+	if m == writeMethod {
+		if f.use.writes--; f.use.writes == 0 && f.use.written != nil {
+			close(f.use.written)
+		}
+	}
+	f.use.methods--
+	last := f.use.closed && f.use.methods == 0
+	f.use.mu.Unlock()
+	if last {
+		f.ahead.discard()
+		f.inode.handles.client.inodes.refer(f.inode, -1)
+	}
+}
+
+// awaitWrites waits for the writes that were under way when Close began.
 func (f *File) awaitWrites() error {
 	if f.use.written == nil {
 		return nil
@@ -107,7 +90,7 @@ func (f *File) usable() error {
 // lockOffset is enter for a method that uses the file's offset, which one method at a time may do.
 // If it returns nil, the caller must call unlockOffset.
 func (f *File) lockOffset() error {
-	if err := f.enter(); err != nil {
+	if err := f.enter(plainMethod); err != nil {
 		return err
 	}
 	select {
@@ -115,12 +98,12 @@ func (f *File) lockOffset() error {
 		f.offset = max(f.offset-f.undelivered.Swap(0), 0)
 		return nil
 	case <-f.ctx.Done():
-		f.leave()
+		f.leave(plainMethod)
 		return f.usable()
 	}
 }
 
 func (f *File) unlockOffset() {
 	<-f.offsetLock
-	f.leave()
+	f.leave(plainMethod)
 }

@@ -1,59 +1,57 @@
 package nfs
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"fmt"
+	"io/fs"
+	"strings"
 	"syscall"
-
-	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
-	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
+	"time"
 )
 
 // A Handle is a server's name for a file, which outlives renames and restarts. It is comparable.
-type Handle struct{ fh nfs3.Handle }
+type Handle struct{ id string }
+
+const (
+	maxHandle = 64
+	maxName   = 255
+	// maxPath bounds a path and the target of a symbolic link. The protocol has no limit; this is the one of Linux.
+	maxPath = 4096
+)
 
 // NewHandle returns the Handle with the given bytes, which usually come from the MOUNT protocol.
 func NewHandle(b []byte) (Handle, error) {
-	fh, ok := nfs3.NewHandle(b)
-	if !ok || fh.IsZero() {
-		return Handle{}, fmt.Errorf("nfs: a file handle has 1 to %d bytes, not %d", nfs3.MaxHandle, len(b))
+	if len(b) == 0 || len(b) > maxHandle {
+		return Handle{}, fmt.Errorf("nfs: a file handle has 1 to %d bytes, not %d", maxHandle, len(b))
 	}
-	return Handle{fh}, nil
+	return Handle{string(b)}, nil
 }
 
 // Bytes returns a copy of the bytes of h.
-func (h Handle) Bytes() []byte { return bytes.Clone(h.fh.Bytes()) }
+func (h Handle) Bytes() []byte { return []byte(h.id) }
 
 // Handles makes the calls of the protocol itself, which name files by [Handle]. Its methods follow no symbolic
 // links, buffer nothing, and return a refusal as a bare [Status].
 type Handles struct {
 	client   *Client
-	observer func(Update) // may be nil
+	protocol protocol
 }
 
 // Handles returns the by-handle side of c.
-func (c *Client) Handles() Handles { return Handles{client: c} }
+func (c *Client) Handles() Handles { return Handles{c, c.protocol} }
 
 // Root returns the handle of the client's root.
 func (h Handles) Root() Handle { return h.client.root }
 
 // Getattr returns the attributes of file as the server has them.
 func (h Handles) Getattr(ctx context.Context, file Handle) (Attr, error) {
-	var res nfs3.GetattrRes
-	if err := h.call(ctx, nfs3.ProcGetattr, file.fh.Append, res.Parse); err != nil {
-		return Attr{}, err
-	}
-	return attrOf(&res.Attr), nil
+	return h.protocol.getattr(ctx, file)
 }
 
 // Setattr changes the attributes of file. It first commits what any [File] has written there: a WRITE that went
 // out later would undo a truncation or a time, or fail under a new owner or mode.
 func (h Handles) Setattr(ctx context.Context, file Handle, change Change) error {
-	attr, err := change.encode()
-	if err != nil {
-		return err
-	}
 	// The reference makes a File that is opened meanwhile share this inode.
 	ino := h.client.inodes.acquire(h.client.Handles(), file, "")
 	defer h.client.inodes.refer(ino, -1)
@@ -67,18 +65,7 @@ func (h Handles) Setattr(ctx context.Context, file Handle, change Change) error 
 		return err
 	}
 	defer ino.changed()
-	_, err = h.callWcc(ctx, nfs3.ProcSetattr, file, nfs3.SetattrArgs{File: file.fh, Attr: attr}.Append)
-	return err
-}
-
-// callWcc makes a call whose only result is how it changed file.
-func (h Handles) callWcc(ctx context.Context, proc nfs3.Proc, file Handle, args encodeFunc) (nfs3.Wcc, error) {
-	var res nfs3.WccRes
-	err := h.call(ctx, proc, args, res.Parse)
-	if err == nil {
-		h.notify(file, &res.Wcc)
-	}
-	return res.Wcc, err
+	return h.protocol.setattr(ctx, file, change)
 }
 
 // Rights is a set of things that a user may do to a file.
@@ -96,19 +83,12 @@ const (
 
 // Access returns those of the wanted rights that the server grants on file.
 func (h Handles) Access(ctx context.Context, file Handle, want Rights) (Rights, error) {
-	var res nfs3.AccessRes
-	err := h.call(ctx, nfs3.ProcAccess, nfs3.AccessArgs{File: file.fh, Access: uint32(want)}.Append, res.Parse)
-	return Rights(res.Access) & want, err
+	return h.protocol.access(ctx, file, want)
 }
 
 // Readlink returns the target of a symbolic link.
 func (h Handles) Readlink(ctx context.Context, link Handle) (target string, err error) {
-	_, err = h.callBulk(ctx, nfs3.ProcReadlink, link.fh.Append, func(d *xdr.Decoder) {
-		var res nfs3.ReadlinkRes
-		res.Parse(d)
-		target = string(d.Fixed(int(res.PathLen)))
-	}, bulk{room: nfs3.MaxPath})
-	return target, err
+	return h.protocol.readlink(ctx, link)
 }
 
 // A ReadResult is the outcome of one READ.
@@ -127,21 +107,7 @@ func (h Handles) Read(ctx context.Context, file Handle, p []byte, offset int64) 
 		return ReadResult{}, syscall.EINVAL
 	}
 	p = p[:min(len(p), h.client.readPool.size)]
-	args := nfs3.RangeArgs{File: file.fh, Offset: uint64(offset), Count: uint32(len(p))}
-	var res nfs3.ReadRes
-	placed, err := h.callBulk(ctx, nfs3.ProcRead, args.Append, res.Parse, bulk{sink: p})
-	if err != nil {
-		return ReadResult{}, err
-	}
-	if res.Count > args.Count || int(res.Count) != placed {
-		problem := fmt.Sprintf("asked for %d bytes, got %d with a count of %d", len(p), placed, res.Count)
-		return ReadResult{}, protocolError(nfs3.ProcRead, problem)
-	}
-	result := ReadResult{N: placed, EOF: res.EOF, Size: -1}
-	if res.Attr.Present {
-		result.Size = sizeOf(res.Attr.Size)
-	}
-	return result, nil
+	return h.protocol.read(ctx, file, p, offset)
 }
 
 // A WriteResult is the outcome of one WRITE.
@@ -160,28 +126,183 @@ func (h Handles) Write(ctx context.Context, file Handle, p []byte, offset int64,
 		return WriteResult{}, syscall.EINVAL
 	}
 	p = p[:min(len(p), h.client.writePool.size)]
-	args := nfs3.WriteArgs{File: file.fh, Offset: uint64(offset), Count: uint32(len(p))}
-	if stable {
-		args.Stable = nfs3.FileSync
-	}
-	var res nfs3.WriteRes
-	if _, err := h.callBulk(ctx, nfs3.ProcWrite, args.Append, res.Parse, bulk{payload: p}); err != nil {
-		return WriteResult{}, err
-	}
-	if res.Count > args.Count || res.Count == 0 && args.Count > 0 {
-		problem := fmt.Sprintf("the server wrote %d of %d bytes", res.Count, len(p))
-		return WriteResult{}, protocolError(nfs3.ProcWrite, problem)
-	}
-	h.notify(file, &res.Wcc)
-	return WriteResult{N: int(res.Count), Stable: res.Committed == nfs3.FileSync, Verifier: res.Verifier}, nil
+	return h.protocol.write(ctx, file, p, offset, stable)
 }
 
 // Commit makes all that the server holds of file stable. It may have lost any write that had another verifier.
 func (h Handles) Commit(ctx context.Context, file Handle) (verifier uint64, err error) {
-	var res nfs3.CommitRes
-	if err := h.call(ctx, nfs3.ProcCommit, nfs3.RangeArgs{File: file.fh}.Append, res.Parse); err != nil {
-		return 0, err
+	return h.protocol.commit(ctx, file)
+}
+
+// A Node is a file's handle with its attributes.
+type Node struct {
+	Handle Handle
+	Attr   Attr
+}
+
+// A Name is one name in a directory.
+type Name struct {
+	Dir  Handle
+	Base string
+}
+
+// isBase reports whether s can be one element of a path.
+func isBase(s string) bool { return s != "" && !strings.ContainsAny(s, "/\x00") }
+
+func (n Name) check() error {
+	switch {
+	case len(n.Base) > maxName:
+		return syscall.ENAMETOOLONG
+	case !isBase(n.Base):
+		return syscall.EINVAL
 	}
-	h.notify(file, &res.Wcc)
-	return res.Verifier, nil
+	return nil
+}
+
+// Lookup returns the file that has the given name.
+func (h Handles) Lookup(ctx context.Context, name Name) (Node, error) {
+	if err := name.check(); err != nil {
+		return Node{}, err
+	}
+	return h.protocol.lookup(ctx, name)
+}
+
+func (h Handles) create(ctx context.Context, name Name, file newFile) (Node, error) {
+	if err := name.check(); err != nil {
+		return Node{}, err
+	}
+	return h.protocol.create(ctx, name, file)
+}
+
+// Create makes a regular file with a GUARDED CREATE, or fails with EEXIST. If the server restarts during the call,
+// that EEXIST can be about the very file that it made.
+func (h Handles) Create(ctx context.Context, name Name, perm fs.FileMode) (Node, error) {
+	return h.create(ctx, name, newFile{mode: perm &^ fs.ModeType})
+}
+
+// CreateExclusive is like Create, but at the cost of a second call its verdict holds across a restart.
+func (h Handles) CreateExclusive(ctx context.Context, name Name, perm fs.FileMode) (Node, error) {
+	return h.create(ctx, name, newFile{mode: perm &^ fs.ModeType, exclusive: true})
+}
+
+// Mkdir makes a directory.
+func (h Handles) Mkdir(ctx context.Context, name Name, perm fs.FileMode) (Node, error) {
+	return h.create(ctx, name, newFile{mode: perm&^fs.ModeType | fs.ModeDir})
+}
+
+// Symlink makes a symbolic link to target.
+func (h Handles) Symlink(ctx context.Context, target string, name Name) (Node, error) {
+	if err := checkPath(target); err != nil {
+		return Node{}, err
+	}
+	return h.create(ctx, name, newFile{mode: fs.ModeSymlink | fs.ModePerm, target: target})
+}
+
+// Mknod makes a device, a named pipe, a socket or a regular file, as the type bits of mode say.
+// Only a device has use for major and minor.
+func (h Handles) Mknod(ctx context.Context, name Name, mode fs.FileMode, major, minor uint32) (Node, error) {
+	switch mode.Type() {
+	case 0, fs.ModeDevice, fs.ModeDevice | fs.ModeCharDevice, fs.ModeSocket, fs.ModeNamedPipe:
+		return h.create(ctx, name, newFile{mode: mode, major: major, minor: minor})
+	}
+	return Node{}, syscall.EINVAL
+}
+
+// Remove removes a name that is not a directory's.
+func (h Handles) Remove(ctx context.Context, name Name) error { return h.remove(ctx, name, false) }
+
+// Rmdir removes an empty directory.
+func (h Handles) Rmdir(ctx context.Context, name Name) error { return h.remove(ctx, name, true) }
+
+func (h Handles) remove(ctx context.Context, name Name, isDir bool) error {
+	if err := name.check(); err != nil {
+		return err
+	}
+	return h.protocol.remove(ctx, name, isDir)
+}
+
+// Rename moves a file to another name in one step, replacing what had that name.
+func (h Handles) Rename(ctx context.Context, from, to Name) (err error) {
+	if err := cmp.Or(from.check(), to.check()); err != nil {
+		return err
+	}
+	return h.protocol.rename(ctx, from, to)
+}
+
+// Link gives file one more name.
+func (h Handles) Link(ctx context.Context, file Handle, name Name) error {
+	if err := name.check(); err != nil {
+		return err
+	}
+	return h.protocol.link(ctx, file, name)
+}
+
+// An Update is what a reply says about a file that the call has changed (RFC 1813 §2.6, wcc_data).
+type Update struct {
+	File Handle
+	// Before is the file just before the change, if HasBefore. If it differs from what a cache holds, then some
+	// other call has changed the file too.
+	Before Stamp
+	// After is the file just after the change, if HasAfter. Otherwise what a cache holds is out of date.
+	After               Attr
+	HasBefore, HasAfter bool
+}
+
+// A Stamp is the attributes that show whether a file has changed.
+type Stamp struct {
+	Size         int64
+	Mtime, Ctime time.Time
+}
+
+// Observe returns a view of h that tells observer of each file that a successful call changes, which saves a cache
+// the GETATTR: the file of SETATTR, WRITE, COMMIT and LINK, and each directory that gains or loses a name.
+//
+// The observer runs before the call returns, and must not wait for the client. A [File] that the view opens calls
+// it from other goroutines as well, and the replies to concurrent WRITEs come in any order.
+func (h Handles) Observe(observer func(Update)) Handles {
+	h.protocol = h.protocol.observed(observer)
+	return h
+}
+
+// Open returns a File for node. It makes no call and checks no permission: the server does so at each READ and
+// WRITE. Of flag it heeds the access mode, O_APPEND and O_SYNC. A caller that picks the offsets of its appends
+// leaves O_APPEND out.
+//
+// The File keeps the credential of ctx, and ctx governs it except through [File.WithContext].
+func (h Handles) Open(ctx context.Context, node Node, flag int) *File {
+	return h.open(ctx, node, fmt.Sprintf("fileid %d", node.Attr.FileID), flag)
+}
+
+// Stat is [Handles.Getattr] with a size that includes what Files have written so far. It flushes nothing.
+func (h Handles) Stat(ctx context.Context, file Handle) (Attr, error) {
+	end := h.UnflushedEnd(file)
+	attr, err := h.Getattr(ctx, file)
+	if err != nil {
+		return Attr{}, err
+	}
+	attr.Size = max(attr.Size, end)
+	return attr, nil
+}
+
+// UnflushedEnd returns the offset after the last byte that Files have written to file and that is not stable yet,
+// or 0 if there is none. The true size is the greater of this and the size in the reply to a call made afterwards.
+func (h Handles) UnflushedEnd(file Handle) (end int64) {
+	ino := h.client.inodes.find(file)
+	if ino == nil {
+		return 0
+	}
+	ino.mu.Lock()
+	defer ino.mu.Unlock()
+	for _, e := range ino.queue.extents {
+		end = max(end, e.end())
+	}
+	return end
+}
+
+// DropReadAhead makes every File that is open on file ask the server again, since another client has changed it.
+// It does not wait, and leaves written data alone.
+func (h Handles) DropReadAhead(file Handle) {
+	if ino := h.client.inodes.find(file); ino != nil {
+		ino.version.Add(1)
+	}
 }

@@ -26,7 +26,7 @@ type inode struct {
 	name    string // as first opened, for errors; guarded by the table
 	refs    int    // one for each File, and one while queue is not empty; guarded by the table
 
-	// size is the last known length. It only steers how much is asked for at once.
+	// size is the last known length of the file. It only steers how much is read at once, so it may be out of date.
 	size atomic.Int64
 	// version counts this client's changes to the file, each of which outdates read-ahead.
 	version atomic.Uint64
@@ -42,26 +42,28 @@ type inode struct {
 	fileSyncs  int           // extents that FILE_SYNC has made stable since the last of those
 	end        int64         // the length of the file once queue is written, or 0 if unknown
 	unreported []error       // the failures that no File has returned yet
-	timer      *time.Timer   // flushes data that lingers
+	timer      *time.Timer   // flushes data that has waited for writeBackDelay
 	progress   chan struct{} // closed at the next change of queue; nil if nobody waits
 
-	// epochs has those of Files opened from now on. A refusal of one user, as over quota, must not cost another's data.
-	epochs map[rpc.Credential]*epoch
+	// failures has, for each credential, the one that Files opened from now on share. They are kept apart because the
+	// refusal of one user, as over quota, must not cost another's data.
+	failures map[rpc.Credential]*writeFailure
 }
 
-// An epoch lasts until a write fails. That fails the Files and the data of the epoch for good, but no later ones.
-type epoch struct{ err error }
+// A writeFailure is shared by Files and their queued data. Once a write has failed it holds the error, which fails
+// all of them for good. Files that are opened later get a new one.
+type writeFailure struct{ err error }
 
-func (ino *inode) currentEpoch(credential rpc.Credential) *epoch {
+func (ino *inode) currentFailure(credential rpc.Credential) *writeFailure {
 	ino.mu.Lock()
 	defer ino.mu.Unlock()
-	if ino.epochs == nil {
-		ino.epochs = map[rpc.Credential]*epoch{}
+	if ino.failures == nil {
+		ino.failures = map[rpc.Credential]*writeFailure{}
 	}
-	if e := ino.epochs[credential]; e == nil || e.err != nil {
-		ino.epochs[credential] = new(epoch)
+	if e := ino.failures[credential]; e == nil || e.err != nil {
+		ino.failures[credential] = new(writeFailure)
 	}
-	return ino.epochs[credential]
+	return ino.failures[credential]
 }
 
 // changed notes a change of attributes, which may have been a truncation.
@@ -166,4 +168,48 @@ func (t *inodeTable) snapshot() (inodes []*inode, lost error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return slices.Collect(maps.Values(t.inodes)), t.lost
+}
+
+// A drain records that the write queue of a file became empty. Each drain points to the next, and the inode table
+// keeps only the latest, so the list is only as long as some caller still needs it.
+//
+// A caller that learns a file's handle and attributes from one reply cannot flush that file beforehand. The list
+// tells it whether data reached the server while the reply was on its way, even if the file has been closed since.
+type drain struct {
+	file Handle
+	next *drain // guarded by the table
+}
+
+// mark returns the present end of the list, for writtenSince.
+func (t *inodeTable) mark() *drain {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.lastDrain == nil {
+		t.lastDrain = new(drain)
+	}
+	return t.lastDrain
+}
+
+func (t *inodeTable) noteDrain(file Handle) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.lastDrain != nil {
+		t.lastDrain.next = &drain{file: file}
+		t.lastDrain = t.lastDrain.next
+	}
+}
+
+// writtenSince reports whether file has had data in its queue at any time since the mark.
+func (c *Client) writtenSince(mark *drain, file Handle) bool {
+	if c.Handles().UnflushedEnd(file) > 0 {
+		return true
+	}
+	c.inodes.mu.Lock()
+	defer c.inodes.mu.Unlock()
+	for d := mark.next; d != nil; d = d.next {
+		if d.file == file {
+			return true
+		}
+	}
+	return false
 }

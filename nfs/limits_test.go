@@ -91,7 +91,7 @@ func TestRemoveAllGivesUpOnATreeWithNoBottom(t *testing.T) {
 	r.on(nfs3.ProcRemove, func(q request) (rpc.Result, error) { return q.refuse(nfs3.ErrIsDir) })
 	r.on(nfs3.ProcLookup, func(q request) (rpc.Result, error) {
 		dir := nfs3.PostOpAttr{Present: true, Attr: nfs3.Attr{Type: nfs3.TypeDir}}
-		return q.answer(nfs3.LookupRes{File: r.client.root.fh, Attr: dir}.Append(nil), 0)
+		return q.answer(nfs3.LookupRes{File: r.client.root.v3(), Attr: dir}.Append(nil), 0)
 	})
 	require.ErrorIs(t, r.client.RemoveAll(t.Context(), "d"), syscall.ENAMETOOLONG)
 	assert.Equal(t, maxDepth, r.count(nfs3.ProcReaddirplus))

@@ -21,8 +21,8 @@ const (
 	maxSpares = 4096
 )
 
-// A pool lends a bounded number of equal buffers: the transport's if it has some, and else ones that it makes.
-// All of the client's own memory that a READ or a WRITE exposes comes from one.
+// A pool lends a bounded number of equal buffers. It takes them from the transport if that has registered ones, and
+// else allocates them. All of the client's own memory that a READ or a WRITE exposes comes from a pool.
 type pool struct {
 	size    int
 	lender  rpc.Lender    // may be nil
@@ -41,8 +41,8 @@ func newPool(size, budget int, t rpc.Transport) *pool {
 // capacity returns the most buffers that can be on loan.
 func (p *pool) capacity() int { return cap(p.loans) }
 
-// starved reports whether anyone waits in get.
-func (p *pool) starved() bool { return p.waiting.Load() > 0 }
+// hasWaiters reports whether anyone waits in get.
+func (p *pool) hasWaiters() bool { return p.waiting.Load() > 0 }
 
 // tryGet returns a buffer, or nil if all are on loan.
 func (p *pool) tryGet() []byte {

@@ -5,8 +5,6 @@ import (
 	"io"
 	"math"
 	"sync/atomic"
-
-	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 )
 
 // readWindow is the most READs in flight for one reader. It leaves half of the pool to others.
@@ -42,7 +40,7 @@ func (ino *inode) explainEmptyRead(ctx context.Context, offset, size int64) erro
 		size = attr.Size
 	}
 	if offset < size {
-		return protocolError(nfs3.ProcRead, "no data before the end of the file")
+		return protocolError("READ", "no data before the end of the file")
 	}
 	return io.EOF
 }
@@ -59,8 +57,8 @@ type fetch struct {
 	// A buffer from a pool goes back when the goroutine, the window and every reader have let go of it.
 	pool    *pool
 	holders atomic.Int32
-	// claimed counts the bytes that calls of ReadAt have come for.
-	claimed int64
+	// consumed counts the bytes that readers have taken from it.
+	consumed int
 }
 
 func (f *fetch) end() int64 { return f.offset + int64(len(f.buf)) }
@@ -147,80 +145,6 @@ func (ino *inode) fillPipelined(ctx context.Context, p []byte, offset int64) (n 
 			n, err = n+f.n, f.err
 		}
 	}
-}
-
-// A readAhead is the window of a sequential reader, in buffers from the read pool. Its fetches run on the client's
-// context, so one that is no longer wanted is left to finish.
-type readAhead struct {
-	window
-	background context.Context // the client's, with the credential of the File
-
-	depth   int    // doubles with each buffer that the reader uses up
-	version uint64 // of the inode, when the fetches began
-}
-
-// discard lets go of all fetches.
-func (r *readAhead) discard() {
-	for len(r.fetches) > 0 {
-		r.pop().release()
-	}
-	r.depth = 0
-}
-
-// covers reports whether the first fetch is for offset and still current. If not, it discards them all.
-func (r *readAhead) covers(offset int64) bool {
-	if len(r.fetches) > 0 && r.version == r.inode.version.Load() {
-		if f := r.fetches[0]; f.offset <= offset && offset-f.offset < int64(len(f.buf)) {
-			return true
-		}
-	}
-	if len(r.fetches) > 0 {
-		r.discard()
-	}
-	return false
-}
-
-// front returns the finished fetch that covers offset, and keeps at least depth fetches going.
-// It returns nil if the pool has no buffer to spare.
-func (r *readAhead) front(ctx context.Context, offset int64, depth int) (*fetch, error) {
-	if !r.covers(offset) {
-		r.next, r.version = offset, r.inode.version.Load()
-		if err := r.inode.flush(ctx); err != nil {
-			return nil, err
-		}
-	}
-	r.depth = max(r.depth, depth)
-	if r.topUp(); len(r.fetches) == 0 {
-		return nil, nil
-	}
-	if err := r.fetches[0].wait(ctx); err != nil {
-		return nil, err
-	}
-	return r.fetches[0], nil
-}
-
-func (r *readAhead) topUp() {
-	c := r.inode.handles.client
-	for r.wants(r.depth) && r.next < math.MaxInt64-maxTransfer {
-		buf := c.readPool.tryGet()
-		if buf == nil {
-			return
-		}
-		// To expose memory costs by the page, so the last fetch reaches only just past the end of the file.
-		if left := r.inode.size.Load() - r.next; 0 < left && left < int64(len(buf)) {
-			buf = buf[:min(len(buf), int(left-left%pageSize+pageSize))]
-		}
-		r.start(r.background, buf, c.readPool)
-	}
-}
-
-// advance hands the first fetch over to the caller, who releases it.
-func (r *readAhead) advance() *fetch {
-	f := r.pop()
-	if r.depth = min(2*r.depth, r.inode.handles.client.readWindow()); f.err != nil {
-		r.discard()
-	}
-	return f
 }
 
 // from returns the bytes of a finished fetch from offset on.

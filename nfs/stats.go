@@ -3,8 +3,6 @@ package nfs
 import (
 	"sync/atomic"
 	"time"
-
-	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 )
 
 // Stats is what a client has done since it was made. The counters of the transport are on [Client.Transport].
@@ -30,18 +28,6 @@ type ProcStats struct {
 	MaxLatency   time.Duration `json:"max_latency_ns"`
 }
 
-type counters struct {
-	nfs [nfs3.NumProcs]procCounters
-	acl [2]procCounters
-}
-
-func (c *counters) of(proc nfs3.Proc) *procCounters {
-	if proc < nfs3.NumProcs {
-		return &c.nfs[proc]
-	}
-	return &c.acl[proc-nfs3.ProcGetACL]
-}
-
 type procCounters struct {
 	calls, errors, jukeboxes atomic.Uint64
 	total, longest           atomic.Int64
@@ -59,24 +45,15 @@ func (p *procCounters) record(latency time.Duration, err error) {
 }
 
 // Stats returns a snapshot of the client's counters. A call that ends meanwhile may be in only some of them.
-func (c *Client) Stats() Stats {
-	return Stats{
-		Procedures:    c.counters.snapshot(nfs3.ProcNull, nfs3.ProcCommit),
-		ACLProcedures: c.counters.snapshot(nfs3.ProcGetACL, nfs3.ProcSetACL),
-	}
-}
+func (c *Client) Stats() Stats { return c.protocol.stats() }
 
-func (c *counters) snapshot(first, last nfs3.Proc) (procs []ProcStats) {
-	for proc := first; proc <= last; proc++ {
-		p := c.of(proc)
-		s := ProcStats{
-			Name: proc.String(), Errors: p.errors.Load(), Jukeboxes: p.jukeboxes.Load(),
-			TotalLatency: time.Duration(p.total.Load()), MaxLatency: time.Duration(p.longest.Load()),
-		}
-		if s.Calls = p.calls.Load(); s.Calls > 0 {
-			s.MeanLatency = s.TotalLatency / time.Duration(s.Calls)
-		}
-		procs = append(procs, s)
+func (p *procCounters) snapshot(name string) ProcStats {
+	s := ProcStats{
+		Name: name, Errors: p.errors.Load(), Jukeboxes: p.jukeboxes.Load(),
+		TotalLatency: time.Duration(p.total.Load()), MaxLatency: time.Duration(p.longest.Load()),
 	}
-	return procs
+	if s.Calls = p.calls.Load(); s.Calls > 0 {
+		s.MeanLatency = s.TotalLatency / time.Duration(s.Calls)
+	}
+	return s
 }

@@ -8,13 +8,11 @@ import (
 	"io/fs"
 	"strings"
 	"syscall"
-
-	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 )
 
 const (
 	// maxDepth is the most levels that RemoveAll goes down: as many as the longest path can name.
-	maxDepth = nfs3.MaxPath / 2
+	maxDepth = maxPath / 2
 	// maxPasses bounds how often it goes through a directory whose names keep coming back.
 	maxPasses = 64
 )
@@ -98,7 +96,7 @@ func (h Handles) removeDir(ctx context.Context, name Name, dir Handle, path stri
 // removeEntries goes through dir once. It carries on after a refusal, but after no other error.
 func (h Handles) removeEntries(ctx context.Context, dir Handle, path string, depth int) (removed bool, first error) {
 	for l := (listing{handles: h, dir: dir}); !l.eof; {
-		if err := l.turnPage(ctx); err != nil {
+		if err := l.nextPage(ctx); err != nil {
 			return removed, worse(first, pathError("removeall", path, err))
 		}
 		for _, e := range l.page {

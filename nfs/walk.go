@@ -6,8 +6,6 @@ import (
 	"io/fs"
 	"strings"
 	"syscall"
-
-	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 )
 
 // maxLinks is the most symbolic links that one path may pass through, as on Linux.
@@ -40,7 +38,7 @@ func checkPath(path string) error {
 	switch {
 	case path == "":
 		return syscall.ENOENT
-	case len(path) > nfs3.MaxPath:
+	case len(path) > maxPath:
 		return syscall.ENAMETOOLONG
 	case strings.Contains(path, "\x00"):
 		return syscall.EINVAL

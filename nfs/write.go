@@ -9,11 +9,11 @@ import (
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
 
-// This file is the callers' side of an inode's queue: adding data, and waiting for it to become stable.
+// This file is the callers' side of write-back: adding data to an inode's queue, and waiting for it to become stable.
 
 // A writer is a File as its data remembers it, since that may go out long after the call that wrote it.
 type writer struct {
-	*epoch
+	*writeFailure
 	handles    Handles
 	credential rpc.Credential
 	background context.Context // the client's, with credential
@@ -82,7 +82,7 @@ func (ino *inode) enqueue(e *extent) (int, error) {
 	}
 	ino.queue.push(e)
 	ino.grew(e)
-	ino.pump()
+	ino.dispatch()
 	return len(e.data), nil
 }
 
@@ -116,13 +116,13 @@ func (ino *inode) grew(e *extent) {
 	}
 	if len(e.data) == ino.handles.client.writePool.size {
 		ino.queue.seal()
-		ino.pump()
+		ino.dispatch()
 	}
 }
 
-// report returns the failure of an epoch, if any, to one of its Files. The caller holds ino.mu.
+// report returns the writeFailure of a File, if there has been one. The caller holds ino.mu.
 func (ino *inode) report(of *writer) error {
-	//nolint:errorlint // It asks for this very failure.
+	//nolint:errorlint // It looks for this very error value.
 	ino.unreported = slices.DeleteFunc(ino.unreported, func(err error) bool { return err == of.err })
 	return of.err
 }
@@ -152,7 +152,7 @@ func (ino *inode) startFlush() uint64 {
 	ino.mu.Lock()
 	defer ino.mu.Unlock()
 	ino.queue.makeDue()
-	ino.pump()
+	ino.dispatch()
 	return ino.queue.dueSeq
 }
 
@@ -164,7 +164,7 @@ func (ino *inode) flush(ctx context.Context) error {
 	return ino.await(ctx, func() bool { return !ino.queue.holds(seq) })
 }
 
-// sync flushes, and returns nil only if all data of the epoch is stable.
+// sync flushes, and returns nil only if all data that shares the writer's writeFailure is stable.
 func (ino *inode) sync(ctx context.Context, of *writer) error {
 	err := ino.flush(ctx)
 	ino.mu.Lock()
@@ -182,9 +182,9 @@ func (ino *inode) shutDown(ctx context.Context) error {
 	defer ino.mu.Unlock()
 	if err != nil {
 		for _, e := range ino.queue.extents {
-			ino.fail(e.epoch, context.Cause(ctx))
+			ino.fail(e.writeFailure, context.Cause(ctx))
 		}
-		ino.pump()
+		ino.dispatch()
 	}
 	return errors.Join(ino.unreported...)
 }

@@ -51,7 +51,7 @@ func TestWritesGoOnDuringACommitUntilThePoolIsEmpty(t *testing.T) {
 	var g errgroup.Group
 	g.Go(func() error { _, err := f.ReadFrom(bytes.NewReader(data)); return err })
 	<-commits
-	require.Eventually(t, func() bool { return r.count(nfs3.ProcWrite) >= maxBuffers && r.client.writePool.starved() },
+	require.Eventually(t, func() bool { return r.count(nfs3.ProcWrite) >= maxBuffers && r.client.writePool.hasWaiters() },
 		time.Minute, time.Millisecond)
 	assert.Equal(t, maxBuffers, r.count(nfs3.ProcWrite))
 	release()
@@ -226,7 +226,7 @@ func TestQueueLeavesTheLastWrittenBytesOnStableStorage(t *testing.T) {
 			case action > 4:
 				offset := rapid.IntRange(0, 5).Draw(t, "offset")
 				data := bytes.Repeat([]byte{byte(q.lastSeq + 1)}, 3)
-				q.push(&extent{offset: int64(offset), data: data, writer: &writer{epoch: new(epoch)}})
+				q.push(&extent{offset: int64(offset), data: data, writer: &writer{writeFailure: new(writeFailure)}})
 				copy(want[offset:], data)
 			}
 			q.retire(func([]byte) {})

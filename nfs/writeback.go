@@ -3,12 +3,10 @@ package nfs
 import (
 	"fmt"
 	"time"
-
-	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 )
 
 // This file moves an inode's queue to the server. Each WRITE and each COMMIT has a goroutine, which runs to its end
-// on the client's own context, and every event ends in pump.
+// on the client's own context, and every event ends in dispatch.
 
 const (
 	// After so many COMMITs in a row that show data lost, WRITEs ask for FILE_SYNC; and after so many, they fail.
@@ -16,8 +14,8 @@ const (
 	// Unstable WRITEs are tried again when the queue is empty, or after so many with FILE_SYNC.
 	fileSyncsBeforeRetry = 256
 
-	// lingerTime is how long data waits for more, or for a flush, before it is made stable anyway.
-	lingerTime = 5 * time.Second
+	// writeBackDelay is how long data waits for more, or for a flush, before it is made stable anyway.
+	writeBackDelay = 5 * time.Second
 )
 
 // writeWindow is the most WRITEs in flight for one file, and also how many unstable extents start a COMMIT.
@@ -31,14 +29,14 @@ func (c *Client) reclaim() {
 	}
 }
 
-// pump starts whatever the queue allows and wakes those who wait. The caller holds ino.mu.
-func (ino *inode) pump() {
+// dispatch starts whatever the queue allows and wakes those who wait. The caller holds ino.mu.
+func (ino *inode) dispatch() {
 	c, q := ino.handles.client, &ino.queue
 	if q.empty() {
 		return
 	}
 	q.retire(c.writePool.put)
-	if c.writePool.starved() {
+	if c.writePool.hasWaiters() {
 		q.makeDue()
 	}
 	// spawn cannot refuse here: Close fails every queue before it stops the client.
@@ -48,7 +46,7 @@ func (ino *inode) pump() {
 			break
 		}
 		e.state = sending
-		fileSync := q.alone() || ino.mismatches >= mismatchesBeforeFileSync
+		fileSync := q.isLoneFlush() || ino.mismatches >= mismatchesBeforeFileSync
 		c.spawn(func() { ino.send(e, fileSync) })
 	}
 	if !ino.committing && q.startCommit(c.writeWindow()) {
@@ -68,13 +66,13 @@ func (ino *inode) pump() {
 // becomeBusy keeps the inode in the table, where Close finds it, for as long as it has data.
 func (ino *inode) becomeBusy() {
 	ino.handles.client.inodes.refer(ino, +1)
-	ino.timer = time.AfterFunc(lingerTime, func() {
+	ino.timer = time.AfterFunc(writeBackDelay, func() {
 		ino.mu.Lock()
 		defer ino.mu.Unlock()
 		if !ino.queue.empty() {
-			ino.timer.Reset(lingerTime)
+			ino.timer.Reset(writeBackDelay)
 			ino.queue.makeDue()
-			ino.pump()
+			ino.dispatch()
 		}
 	})
 }
@@ -93,7 +91,7 @@ func (ino *inode) retryUnstable() { ino.mismatches = min(ino.mismatches, mismatc
 
 // send writes one extent, in as many WRITEs as the server needs.
 func (ino *inode) send(e *extent, fileSync bool) {
-	state, verifier, torn := stable, uint64(0), false
+	state, verifier, mixedVerifiers := stable, uint64(0), false
 	var err error
 	for sent := 0; sent < len(e.data); {
 		var res WriteResult
@@ -102,22 +100,22 @@ func (ino *inode) send(e *extent, fileSync bool) {
 			break
 		}
 		if sent += res.N; !res.Stable {
-			torn = torn || state == unstable && res.Verifier != verifier
+			mixedVerifiers = mixedVerifiers || state == unstable && res.Verifier != verifier
 			state, verifier = unstable, res.Verifier
 		}
 	}
 
 	ino.mu.Lock()
 	defer ino.mu.Unlock()
-	e.finishWrite(state, verifier, torn)
+	e.finishWrite(state, verifier, mixedVerifiers)
 	if err != nil {
-		ino.fail(e.epoch, err)
+		ino.fail(e.writeFailure, err)
 	} else if state == stable {
 		if ino.fileSyncs++; ino.fileSyncs >= fileSyncsBeforeRetry {
 			ino.retryUnstable()
 		}
 	}
-	ino.pump()
+	ino.dispatch()
 }
 
 func (ino *inode) commit(by *writer) {
@@ -128,20 +126,20 @@ func (ino *inode) commit(by *writer) {
 	ino.committing = false
 	switch {
 	case err != nil:
-		ino.fail(by.epoch, err)
+		ino.fail(by.writeFailure, err)
 		ino.queue.failCommit()
 	case !ino.queue.finishCommit(verifier):
 		ino.mismatches = 0
 	case ino.mismatches+1 == mismatchesBeforeFailure:
-		ino.fail(by.epoch, protocolError(nfs3.ProcCommit, "the server keeps losing data, even with FILE_SYNC"))
+		ino.fail(by.writeFailure, protocolError("COMMIT", "the server keeps losing data, even with FILE_SYNC"))
 	default:
 		ino.mismatches, ino.fileSyncs = ino.mismatches+1, 0
 	}
-	ino.pump()
+	ino.dispatch()
 }
 
-// fail ends an epoch, unless it has ended already. The caller holds ino.mu, and calls pump next.
-func (ino *inode) fail(e *epoch, err error) {
+// fail records a failure, unless there has been one already. The caller holds ino.mu, and calls dispatch next.
+func (ino *inode) fail(e *writeFailure, err error) {
 	if e.err == nil {
 		e.err = fmt.Errorf("written data was not stored: %w", err)
 		ino.unreported, ino.end = append(ino.unreported, e.err), 0

@@ -16,7 +16,7 @@ type Handle struct {
 }
 
 // NewHandle copies b into a Handle. It reports false if b is longer than MaxHandle.
-func NewHandle(b []byte) (h Handle, ok bool) {
+func NewHandle[T string | []byte](b T) (h Handle, ok bool) {
 	if len(b) > MaxHandle {
 		return h, false
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -11,6 +12,24 @@ import (
 	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
+
+// v3 is NFS version 3 (RFC 1813), with its side protocol for ACLs.
+type v3 struct {
+	*v3State
+	observer func(Update) // may be nil
+}
+
+// v3State is what all views of a v3 share.
+type v3State struct {
+	client        *Client
+	counters      counters
+	started       time.Time
+	noReaddirplus atomic.Bool
+}
+
+func newV3(c *Client) v3 { return v3{v3State: &v3State{client: c, started: time.Now()}} }
+
+func (v v3) observed(observer func(Update)) protocol { return v3{v.v3State, observer} }
 
 // modifies reports whether a read-only client refuses proc.
 func modifies(proc nfs3.Proc) bool {
@@ -38,15 +57,15 @@ type (
 )
 
 // call makes a call that has no bulk.
-func (h Handles) call(ctx context.Context, proc nfs3.Proc, args encodeFunc, result decodeFunc) error {
-	_, err := h.callBulk(ctx, proc, args, result, bulk{})
+func (v v3) call(ctx context.Context, proc nfs3.Proc, args encodeFunc, result decodeFunc) error {
+	_, err := v.callBulk(ctx, proc, args, result, bulk{})
 	return err
 }
 
 // callBulk makes a call, again for as long as the server says JUKEBOX, and returns the number of bytes in b.sink.
 // Only a success reaches result, which may be nil and must keep no view of the reply.
-func (h Handles) callBulk(ctx context.Context, proc nfs3.Proc, args encodeFunc, result decodeFunc, b bulk) (int, error) {
-	c := h.client
+func (v v3) callBulk(ctx context.Context, proc nfs3.Proc, args encodeFunc, result decodeFunc, b bulk) (int, error) {
+	c := v.client
 	if c.config.ReadOnly && modifies(proc) {
 		return 0, syscall.EROFS
 	}
@@ -54,16 +73,16 @@ func (h Handles) callBulk(ctx context.Context, proc nfs3.Proc, args encodeFunc, 
 	defer x.release()
 	x.prepare(proc, c.Credential(ctx), b)
 	x.call.Head = args(x.call.Head)
-	start := time.Since(c.born) // This reads one clock, where time.Now reads two.
-	placed, err := x.persist(ctx, c, proc, result)
-	c.counters.of(proc).record(time.Since(c.born)-start, err)
+	start := time.Since(v.started) // time.Since reads one clock, where time.Now reads two.
+	placed, err := x.retryJukebox(ctx, v, proc, result)
+	v.counters.of(proc).record(time.Since(v.started)-start, err)
 	return placed, err
 }
 
-// persist sends the call until the server says something other than JUKEBOX.
-func (x *exchange) persist(ctx context.Context, c *Client, proc nfs3.Proc, result decodeFunc) (int, error) {
+// retryJukebox sends the call until the server says something other than JUKEBOX.
+func (x *exchange) retryJukebox(ctx context.Context, v v3, proc nfs3.Proc, result decodeFunc) (int, error) {
 	for delay := nfs3.JukeboxDelay(0); ; delay = nfs3.JukeboxDelay(delay) {
-		placed, status, err := x.roundTrip(ctx, c, proc)
+		placed, status, err := x.roundTrip(ctx, v.client, proc)
 		switch {
 		case err != nil:
 			return 0, err
@@ -72,12 +91,12 @@ func (x *exchange) persist(ctx context.Context, c *Client, proc nfs3.Proc, resul
 		case status != nfs3.ErrJukebox:
 			return 0, Status(status)
 		}
-		c.counters.of(proc).jukeboxes.Add(1)
+		v.counters.of(proc).jukeboxes.Add(1)
 		select {
 		case <-time.After(delay):
 		case <-ctx.Done():
 			return 0, ctx.Err()
-		case <-c.background.Done():
+		case <-v.client.background.Done():
 			return 0, errClientClosed
 		}
 	}
@@ -120,7 +139,7 @@ func (x *exchange) roundTrip(ctx context.Context, c *Client, proc nfs3.Proc) (pl
 	peek := x.results
 	status := nfs3.Status(peek.Uint32())
 	if peek.Err() != nil {
-		return 0, 0, protocolError(proc, "the reply has no status")
+		return 0, 0, protocolError(proc.String(), "the reply has no status")
 	}
 	return used.SinkLen, status, nil
 }
@@ -130,9 +149,31 @@ func (x *exchange) decode(proc nfs3.Proc, result decodeFunc) error {
 		return nil
 	}
 	if result(&x.results); x.results.Err() != nil {
-		return protocolError(proc, x.results.Err().Error())
+		return protocolError(proc.String(), x.results.Err().Error())
 	}
 	return nil
 }
 
 var locateReadData = rpc.LocateInResults(nfs3.LocateReadData)
+
+type counters struct {
+	nfs [nfs3.NumProcs]procCounters
+	acl [2]procCounters
+}
+
+func (c *counters) of(proc nfs3.Proc) *procCounters {
+	if proc < nfs3.NumProcs {
+		return &c.nfs[proc]
+	}
+	return &c.acl[proc-nfs3.ProcGetACL]
+}
+
+func (v v3) stats() Stats {
+	snapshot := func(first, last nfs3.Proc) (procs []ProcStats) {
+		for proc := first; proc <= last; proc++ {
+			procs = append(procs, v.counters.of(proc).snapshot(proc.String()))
+		}
+		return procs
+	}
+	return Stats{snapshot(nfs3.ProcNull, nfs3.ProcCommit), snapshot(nfs3.ProcGetACL, nfs3.ProcSetACL)}
+}

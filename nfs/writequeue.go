@@ -2,7 +2,7 @@ package nfs
 
 import "slices"
 
-// The life of an extent. A lost verifier sends it back to queued.
+// An extentState is how far an extent has come. A COMMIT with another verifier sends it back to queued.
 type extentState int
 
 const (
@@ -24,10 +24,10 @@ type extent struct {
 
 	state    extentState
 	verifier uint64
-	// torn means that parts of it went to different lives of the server, so that no verifier vouches for it.
-	torn bool
-	// again means that an earlier extent is to be sent again, so the WRITE of this one in flight does not count.
-	again bool
+	// mixedVerifiers means that the server restarted between two WRITEs of the extent, so no one verifier covers it.
+	mixedVerifiers bool
+	// resend means that an earlier extent is to be sent again, so the WRITE of this one in flight does not count.
+	resend bool
 	// lent means that the source of a ReadFrom may be reading into the buffer beyond data.
 	lent bool
 }
@@ -52,11 +52,11 @@ func (e *extent) release(put func([]byte)) {
 }
 
 // finishWrite takes in the outcome of sending e.
-func (e *extent) finishWrite(state extentState, verifier uint64, torn bool) {
-	if e.again {
+func (e *extent) finishWrite(state extentState, verifier uint64, mixedVerifiers bool) {
+	if e.resend {
 		state = queued
 	}
-	e.state, e.verifier, e.torn, e.again = state, verifier, torn, false
+	e.state, e.verifier, e.mixedVerifiers, e.resend = state, verifier, mixedVerifiers, false
 }
 
 // A writeQueue holds one file's extents in the order of their writing, and decides what may go out when.
@@ -110,8 +110,8 @@ func (q *writeQueue) makeDue() {
 	q.dueSeq = q.lastSeq
 }
 
-// alone reports whether a single extent is all that a flush needs, so that FILE_SYNC saves the COMMIT.
-func (q *writeQueue) alone() bool { return len(q.extents) == 1 && q.holds(q.dueSeq) }
+// isLoneFlush reports whether a single extent is all that a flush needs, so that FILE_SYNC saves the COMMIT.
+func (q *writeQueue) isLoneFlush() bool { return len(q.extents) == 1 && q.holds(q.dueSeq) }
 
 // nextWrite returns an extent that may be sent now, or nil.
 func (q *writeQueue) nextWrite() *extent {
@@ -153,10 +153,10 @@ func (q *writeQueue) committer() *writer {
 // Everything from the first lost extent on is sent again, since it may lie over that one.
 func (q *writeQueue) finishCommit(verifier uint64) (lost bool) {
 	for _, e := range q.extents {
-		lost = lost || e.state == committing && (e.torn || e.verifier != verifier)
+		lost = lost || e.state == committing && (e.mixedVerifiers || e.verifier != verifier)
 		switch {
 		case lost && e.state == sending:
-			e.again = true
+			e.resend = true
 		case lost && e.state != filling:
 			e.state = queued
 		case e.state == committing:
@@ -170,7 +170,7 @@ func (q *writeQueue) finishCommit(verifier uint64) (lost bool) {
 // dropped that, and need not say so twice.
 func (q *writeQueue) failCommit() {
 	for _, e := range q.extents {
-		e.torn = e.torn || e.state == committing
+		e.mixedVerifiers = e.mixedVerifiers || e.state == committing
 	}
 	q.finishCommit(0)
 }

@@ -1,0 +1,57 @@
+package nfs
+
+import (
+	"context"
+	"io/fs"
+)
+
+// A protocol is one version of NFS, in this package's own types. It is the seam below [Handles]: paths, files,
+// read-ahead and write-back are built on it, and know of no version.
+//
+// Its arguments have been checked as far as all versions agree. It returns a refusal as a bare [Status].
+type protocol interface {
+	namespace
+	fileData
+
+	// observed returns a view that tells observer of the changes that it makes, as [Handles.Observe] describes.
+	observed(observer func(Update)) protocol
+	ping(ctx context.Context) error
+	stats() Stats
+}
+
+// A namespace is the part of a protocol that deals with names and attributes.
+type namespace interface {
+	getattr(ctx context.Context, file Handle) (Attr, error)
+	setattr(ctx context.Context, file Handle, change Change) error
+	access(ctx context.Context, file Handle, want Rights) (Rights, error)
+	acls(ctx context.Context, file Handle) (ACLs, error)
+	setACLs(ctx context.Context, file Node, acls ACLs) error
+	readlink(ctx context.Context, link Handle) (string, error)
+	// readDir returns a page of at most size bytes, which may be empty, and whose names have not been checked.
+	readDir(ctx context.Context, dir Handle, from Cursor, size int) (DirPage, error)
+
+	lookup(ctx context.Context, name Name) (Node, error)
+	create(ctx context.Context, name Name, file newFile) (Node, error)
+	link(ctx context.Context, file Handle, name Name) error
+	rename(ctx context.Context, from, to Name) error
+	remove(ctx context.Context, name Name, isDir bool) error
+
+	statFS(ctx context.Context, file Handle) (FSStat, error)
+	fsInfo(ctx context.Context, file Handle) (FSInfo, error)
+	pathConf(ctx context.Context, file Handle) (PathConf, error)
+}
+
+// A fileData is the part of a protocol that moves a file's bytes. Each method makes one call.
+type fileData interface {
+	read(ctx context.Context, file Handle, p []byte, offset int64) (ReadResult, error)
+	write(ctx context.Context, file Handle, p []byte, offset int64, stable bool) (WriteResult, error)
+	commit(ctx context.Context, file Handle) (verifier uint64, err error)
+}
+
+// A newFile describes a file to make. The type bits of mode say what kind it is.
+type newFile struct {
+	mode         fs.FileMode
+	exclusive    bool   // for a regular file: see [Handles.CreateExclusive]
+	target       string // of a symbolic link
+	major, minor uint32 // of a device
+}

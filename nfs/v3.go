@@ -1,0 +1,147 @@
+package nfs
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
+	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
+)
+
+func (v v3) ping(ctx context.Context) error {
+	return v.call(ctx, nfs3.ProcNull, func(b []byte) []byte { return b }, nil)
+}
+
+func (v v3) getattr(ctx context.Context, file Handle) (Attr, error) {
+	var res nfs3.GetattrRes
+	if err := v.call(ctx, nfs3.ProcGetattr, file.v3().Append, res.Parse); err != nil {
+		return Attr{}, err
+	}
+	return attrOf(&res.Attr), nil
+}
+
+func (v v3) setattr(ctx context.Context, file Handle, change Change) error {
+	attr, err := change.v3()
+	if err == nil {
+		_, err = v.callWcc(ctx, nfs3.ProcSetattr, file, nfs3.SetattrArgs{File: file.v3(), Attr: attr}.Append)
+	}
+	return err
+}
+
+// callWcc makes a call whose only result is how it changed file.
+func (v v3) callWcc(ctx context.Context, proc nfs3.Proc, file Handle, args encodeFunc) (nfs3.Wcc, error) {
+	var res nfs3.WccRes
+	err := v.call(ctx, proc, args, res.Parse)
+	if err == nil {
+		v.notify(file, &res.Wcc)
+	}
+	return res.Wcc, err
+}
+
+func (v v3) notify(file Handle, wcc *nfs3.Wcc) {
+	if v.observer == nil {
+		return
+	}
+	u := Update{File: file, HasBefore: wcc.Before.Present, HasAfter: wcc.After.Present}
+	if u.HasBefore {
+		u.Before = Stamp{sizeOf(wcc.Before.Size), timeOf(wcc.Before.Mtime), timeOf(wcc.Before.Ctime)}
+	}
+	if u.HasAfter {
+		u.After = attrOf(&wcc.After.Attr)
+	}
+	v.observer(u)
+}
+
+func (v v3) access(ctx context.Context, file Handle, want Rights) (Rights, error) {
+	var res nfs3.AccessRes
+	err := v.call(ctx, nfs3.ProcAccess, nfs3.AccessArgs{File: file.v3(), Access: uint32(want)}.Append, res.Parse)
+	return Rights(res.Access) & want, err
+}
+
+func (v v3) readlink(ctx context.Context, link Handle) (target string, err error) {
+	_, err = v.callBulk(ctx, nfs3.ProcReadlink, link.v3().Append, func(d *xdr.Decoder) {
+		var res nfs3.ReadlinkRes
+		res.Parse(d)
+		target = string(d.Fixed(int(res.PathLen)))
+	}, bulk{room: nfs3.MaxPath})
+	return target, err
+}
+
+func (v v3) read(ctx context.Context, file Handle, p []byte, offset int64) (ReadResult, error) {
+	args := nfs3.RangeArgs{File: file.v3(), Offset: uint64(offset), Count: uint32(len(p))}
+	var res nfs3.ReadRes
+	placed, err := v.callBulk(ctx, nfs3.ProcRead, args.Append, res.Parse, bulk{sink: p})
+	if err != nil {
+		return ReadResult{}, err
+	}
+	if res.Count > args.Count || int(res.Count) != placed {
+		problem := fmt.Sprintf("asked for %d bytes, got %d with a count of %d", len(p), placed, res.Count)
+		return ReadResult{}, protocolError("READ", problem)
+	}
+	result := ReadResult{N: placed, EOF: res.EOF, Size: -1}
+	if res.Attr.Present {
+		result.Size = sizeOf(res.Attr.Size)
+	}
+	return result, nil
+}
+
+func (v v3) write(ctx context.Context, file Handle, p []byte, offset int64, stable bool) (WriteResult, error) {
+	args := nfs3.WriteArgs{File: file.v3(), Offset: uint64(offset), Count: uint32(len(p))}
+	if stable {
+		args.Stable = nfs3.FileSync
+	}
+	var res nfs3.WriteRes
+	if _, err := v.callBulk(ctx, nfs3.ProcWrite, args.Append, res.Parse, bulk{payload: p}); err != nil {
+		return WriteResult{}, err
+	}
+	if res.Count > args.Count || res.Count == 0 && args.Count > 0 {
+		problem := fmt.Sprintf("the server wrote %d of %d bytes", res.Count, len(p))
+		return WriteResult{}, protocolError("WRITE", problem)
+	}
+	v.notify(file, &res.Wcc)
+	return WriteResult{N: int(res.Count), Stable: res.Committed == nfs3.FileSync, Verifier: res.Verifier}, nil
+}
+
+func (v v3) commit(ctx context.Context, file Handle) (verifier uint64, err error) {
+	var res nfs3.CommitRes
+	if err := v.call(ctx, nfs3.ProcCommit, nfs3.RangeArgs{File: file.v3()}.Append, res.Parse); err != nil {
+		return 0, err
+	}
+	v.notify(file, &res.Wcc)
+	return res.Verifier, nil
+}
+
+func (v v3) statFS(ctx context.Context, file Handle) (FSStat, error) {
+	var res nfs3.FsstatRes
+	if err := v.call(ctx, nfs3.ProcFsstat, file.v3().Append, res.Parse); err != nil {
+		return FSStat{}, err
+	}
+	return FSStat{res.TotalBytes, res.FreeBytes, res.AvailBytes, res.TotalFiles, res.FreeFiles, res.AvailFiles}, nil
+}
+
+func (v v3) fsInfo(ctx context.Context, file Handle) (FSInfo, error) {
+	var res nfs3.FsinfoRes
+	if err := v.call(ctx, nfs3.ProcFsinfo, file.v3().Append, res.Parse); err != nil {
+		return FSInfo{}, err
+	}
+	has := func(property uint32) bool { return res.Properties&property != 0 }
+	return FSInfo{
+		ReadMax: res.RtMax, ReadPref: res.RtPref, ReadMult: res.RtMult,
+		WriteMax: res.WtMax, WritePref: res.WtPref, WriteMult: res.WtMult,
+		DirPref: res.DtPref, MaxFileSize: res.MaxFileSize,
+		TimeDelta: time.Duration(res.TimeDelta.Sec)*time.Second + time.Duration(res.TimeDelta.Nsec),
+		Links:     has(nfs3.FSFLink), Symlinks: has(nfs3.FSFSymlink),
+		CanSetTime: has(nfs3.FSFCanSetTime), Homogeneous: has(nfs3.FSFHomogeneous),
+	}, nil
+}
+
+func (v v3) pathConf(ctx context.Context, file Handle) (PathConf, error) {
+	var res nfs3.PathconfRes
+	if err := v.call(ctx, nfs3.ProcPathconf, file.v3().Append, res.Parse); err != nil {
+		return PathConf{}, err
+	}
+	return PathConf{
+		res.LinkMax, res.NameMax, res.NoTrunc, res.ChownRestricted, res.CaseInsensitive, res.CasePreserving,
+	}, nil
+}
