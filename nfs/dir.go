@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/nfsrdma/nfsrdma/internal/metacache"
 )
 
 // maxEmptyPages is how often a server may answer with neither a name nor the end.
@@ -53,8 +55,6 @@ func (h Handles) ReadDir(ctx context.Context, dir Handle, from Cursor) (DirPage,
 	return DirPage{}, protocolError("READDIR", "the server sends empty pages before the end of the directory")
 }
 
-var errCircle = protocolError("READDIR", "the listing goes in a circle")
-
 // check makes sure that the names are harmless, and that the page leads somewhere.
 func (p *DirPage) check(from Cursor) error {
 	for i := range p.Entries {
@@ -63,12 +63,18 @@ func (p *DirPage) check(from Cursor) error {
 		}
 	}
 	if len(p.Entries) > 0 && !p.EOF && (p.next().Cookie == 0 || p.next().Cookie == from.Cookie) {
-		return errCircle
+		return metacache.ErrCircle
 	}
 	return nil
 }
 
-func (p *DirPage) next() Cursor { return p.Entries[len(p.Entries)-1].Next }
+// next returns the position after the page.
+func (p *DirPage) next() Cursor {
+	if len(p.Entries) == 0 {
+		return Cursor{}
+	}
+	return p.Entries[len(p.Entries)-1].Next
+}
 
 func isDots(name string) bool { return name == "." || name == ".." }
 
@@ -128,28 +134,23 @@ type listing struct {
 	dir     Handle
 
 	page []Entry // not yet returned
-	next Cursor  // where the next page starts
-	eof  bool
-
-	// checkpoint is the cookie after the last page whose number was a power of two. A listing that goes in a circle
-	// comes back to it (Brent's algorithm).
-	pages, checkpoint uint64
+	metacache.Scan
 }
 
 // read returns the next n entries, or fewer at the end. If n is not positive it returns all.
 func (l *listing) read(ctx context.Context, n int) (entries []fs.DirEntry, err error) {
 	for n <= 0 || len(entries) < n {
 		switch {
-		case len(l.page) == 0 && l.eof:
+		case len(l.page) == 0 && l.EOF:
 			return entries, nil
 		case len(l.page) == 0:
 			err = l.nextPage(ctx)
 		case isDots(l.page[0].Name):
 			l.page = l.page[1:]
-		case len(entries) == l.handles.client.maxEntries:
-			err = fmt.Errorf("%w: over %d entries", syscall.EOVERFLOW, len(entries))
 		default:
-			entries, err = l.take(ctx, entries)
+			if err = metacache.CheckEntries(len(entries)+1, l.handles.client.maxEntries); err == nil {
+				entries, err = l.take(ctx, entries)
+			}
 		}
 		if err != nil {
 			break
@@ -185,24 +186,17 @@ func (l *listing) take(ctx context.Context, entries []fs.DirEntry) ([]fs.DirEntr
 // nextPage gets the next page.
 func (l *listing) nextPage(ctx context.Context) error {
 	mark := l.handles.client.inodes.mark()
-	p, err := l.handles.ReadDir(ctx, l.dir, l.next)
+	p, err := l.handles.ReadDir(ctx, l.dir, Cursor(l.Next))
 	for i := 0; err == nil && i < len(p.Entries); i++ {
 		err = l.includeWrites(ctx, &p.Entries[i].Node, mark)
 	}
-	if err != nil {
-		return err
+	if err == nil {
+		err = l.Advance(metacache.Cursor(p.next()), p.EOF)
 	}
-	if !p.EOF {
-		if p.next().Cookie == l.checkpoint {
-			return errCircle
-		}
-		l.next = p.next()
-		if l.pages++; l.pages&(l.pages-1) == 0 {
-			l.checkpoint = l.next.Cookie
-		}
+	if err == nil {
+		l.page = p.Entries
 	}
-	l.page, l.eof = p.Entries, p.EOF
-	return nil
+	return err
 }
 
 // includeWrites renews attributes that were asked for at the mark, if they may lack what this client has written.

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/nfsrdma/nfsrdma/internal/metacache"
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
@@ -74,7 +75,7 @@ func TestEntriesStopsWithItsCallerOrAnError(t *testing.T) {
 	for _, err := range r.client.Entries(t.Context(), ".") {
 		errs = append(errs, err)
 	}
-	assert.Equal(t, []error{nil, pathError("readdir", ".", errCircle)}, errs)
+	assert.Equal(t, []error{nil, pathError("readdir", ".", metacache.ErrCircle)}, errs)
 }
 
 func TestErrorsAboutTwoNamesAreThoseOfPackageOS(t *testing.T) {

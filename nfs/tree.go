@@ -95,7 +95,7 @@ func (h Handles) removeDir(ctx context.Context, name Name, dir Handle, path stri
 
 // removeEntries goes through dir once. It carries on after a refusal, but after no other error.
 func (h Handles) removeEntries(ctx context.Context, dir Handle, path string, depth int) (removed bool, first error) {
-	for l := (listing{handles: h, dir: dir}); !l.eof; {
+	for l := (listing{handles: h, dir: dir}); !l.EOF; {
 		if err := l.nextPage(ctx); err != nil {
 			return removed, worse(first, pathError("removeall", path, err))
 		}

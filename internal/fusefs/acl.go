@@ -6,8 +6,25 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/nfsrdma/nfsrdma/internal/metacache"
 	"github.com/nfsrdma/nfsrdma/nfs"
 )
+
+// An aclCache is what is known of a file's ACLs.
+type aclCache struct {
+	asOf instant   // the file's RightsChangedAt
+	acls *nfs.ACLs // nil if not cached
+	// extraRights holds the users to whom the server gives more than the mode and the ACL do.
+	extraRights []nfs.ACLEntry
+}
+
+// currentACL returns the aclCache of n, emptied if the rights may have changed. The caller holds fs.mu.
+func (n *node) currentACL() *aclCache {
+	if n.acl.asOf != n.RightsChangedAt {
+		n.acl = aclCache{asOf: n.RightsChangedAt}
+	}
+	return &n.acl
+}
 
 // aclsOf returns the POSIX ACLs of n. They are cached for as long as n is known to be unchanged.
 func (fs *fileSystem) aclsOf(ctx context.Context, n *node) (nfs.ACLs, error) {
@@ -18,20 +35,20 @@ func (fs *fileSystem) aclsOf(ctx context.Context, n *node) (nfs.ACLs, error) {
 		return nfs.ACLs{}, err
 	}
 	fs.mu.Lock()
-	cached := n.acls
+	cached := n.currentACL().acls
 	fs.mu.Unlock()
 	if cached != nil {
 		return *cached, nil
 	}
 	asked := fs.now()
-	acls, err := fs.handles.ACLs(ctx, n.handle)
+	acls, err := fs.handles.ACLs(ctx, n.Handle)
 	if err != nil && !errors.Is(err, syscall.ENOTSUP) { // A file system below the export may have none.
 		return nfs.ACLs{}, err
 	}
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	if asked > max(n.changedAt, n.setAt) {
-		n.acls = &acls
+	if asked > n.RightsChangedAt {
+		n.currentACL().acls = &acls
 	}
 	return acls, nil
 }
@@ -52,11 +69,11 @@ func (fs *fileSystem) setACL(ctx context.Context, n *node, isDefault bool, acl [
 		acls.Access = acl
 	}
 	fs.mu.Lock()
-	file := nfs.Node{Handle: n.handle, Attr: n.attr}
+	file := nfs.Node{Handle: n.Handle, Attr: nfs.Attr(n.Attr)}
 	fs.mu.Unlock()
 	err = fs.handles.SetACLs(ctx, file, acls)
 	fs.mu.Lock()
-	fs.attributesSet(n)
+	n.AbsorbSet(metacache.Update{}, nil)
 	fs.mu.Unlock()
 	fs.kernel.dropAttributes(n.id) // The mode follows the ACL.
 	return err
@@ -92,7 +109,7 @@ func modeOf(acl []nfs.ACLEntry) uint32 {
 }
 
 // permFor returns the rwx bits that the kernel gives a user other than the owner (acl(5)). acl may be nil.
-func permFor(attr *nfs.Attr, acl []nfs.ACLEntry, uid uint32, groups []uint32) uint32 {
+func permFor(attr *metacache.Attr, acl []nfs.ACLEntry, uid uint32, groups []uint32) uint32 {
 	mask, other := uint32(attr.Mode>>3&7), uint32(attr.Mode&7)
 	if acl == nil || mask == 0 { // Linux does not read an ACL whose mask is empty.
 		acl = []nfs.ACLEntry{{Tag: nfs.ACLOwningGroup, Perm: uint16(mask)}}

@@ -13,12 +13,12 @@ import (
 
 // describe returns the attributes of n, and for how long the kernel may keep them. The caller holds fs.mu.
 func (fs *fileSystem) describe(n *node) (fuse.Attr, time.Duration) {
-	left := fs.timeLeft(n)
-	if n.writes.unflushed || n.guarded || fs.hasOwnerViews(n) {
+	left := n.TimeLeft()
+	if n.Unflushed() || n.guarded || fs.hasOwnerViews(n) {
 		left = 0
 	}
-	attr := kernelAttr(&n.attr, fs.fsid)
-	attr.Size = uint64(n.size())
+	attr := kernelAttr(&n.Attr, fs.fsid)
+	attr.Size = uint64(n.Size())
 	attr.Nlink -= min(n.hiddenLinks, attr.Nlink)
 	attr.Blksize = fs.blockSize
 	attr.Mode |= n.bitToReadACL()
@@ -30,12 +30,12 @@ func (fs *fileSystem) describe(n *node) (fuse.Attr, time.Duration) {
 func (fs *fileSystem) describeForInode(n *node, uid uint32) (fuse.Attr, time.Duration) {
 	attr, left := fs.describe(n)
 	fs.showOwnerView(n, uid, &attr)
-	n.pages.size = min(n.pages.size, n.size())
+	n.pages.size = min(n.pages.size, n.Size())
 	if fs.withholdsMtime(n) {
 		attr.SetTimes(nil, &n.pages.mtime, nil)
 		return attr, 0
 	}
-	n.pages.mtime = n.attr.Mtime
+	n.pages.mtime = n.Attr.Mtime
 	return attr, left
 }
 
@@ -74,15 +74,15 @@ func (fs *fileSystem) answersFromCache(n *node, uid uint32, forRead bool) bool {
 // user, since a refusal should not come from the cache; but the kernel asks about a guarded directory at each walk.
 // The caller holds fs.mu.
 func (fs *fileSystem) isCurrent(n *node, uid uint32, forRead bool) bool {
-	return fs.timeLeft(n) > 0 && (forRead || !n.writes.unflushed && (n.guarded || !fs.mayRefuse(n, uid)))
+	return n.TimeLeft() > 0 && (forRead || !n.Unflushed() && (n.guarded || !fs.mayRefuse(n, uid)))
 }
 
 // updateAttr asks the server for the attributes of n, unless those in the cache will do.
 func (fs *fileSystem) updateAttr(ctx context.Context, n *node, uid uint32, forRead bool) error {
 	fs.mu.Lock()
-	current, changedAt := fs.isCurrent(n, uid, forRead), n.changedAt
+	current, changedAt := fs.isCurrent(n, uid, forRead), n.ChangedAt
 	var writer *nfs.File
-	if n.writes.unflushed && len(n.files) > 0 {
+	if n.Unflushed() && len(n.files) > 0 {
 		writer = n.files[0].writer
 	}
 	fs.mu.Unlock()
@@ -94,7 +94,7 @@ func (fs *fileSystem) updateAttr(ctx context.Context, n *node, uid uint32, forRe
 	}
 	err := fs.refresh(ctx, n)
 	fs.mu.Lock()
-	changed := n.changedAt != changedAt
+	changed := n.ChangedAt != changedAt
 	fs.mu.Unlock()
 	if changed {
 		fs.awaitDentries(ctx, n, briefExpiryWait)
@@ -107,7 +107,7 @@ func (fs *fileSystem) replyAttr(n *node, uid uint32, forRead bool, out *fuse.Att
 	attr, left := fs.describeForInode(n, uid)
 	bypassInode := !forRead && fs.withholdsMtime(n)
 	if bypassInode {
-		attr.SetTimes(nil, &n.attr.Mtime, nil)
+		attr.SetTimes(nil, &n.Attr.Mtime, nil)
 	}
 	fs.mu.Unlock()
 	if bypassInode {
@@ -133,7 +133,7 @@ func (fs *fileSystem) SetAttr(cancel <-chan struct{}, in *fuse.SetAttrIn, out *f
 		fs.mu.Lock()
 		defer fs.mu.Unlock()
 		// The kernel takes this reply's time without dropping its pages, even if another client has changed the file.
-		if n.pages.mtime = n.attr.Mtime; n.changedAt > began && n.pages.filled {
+		if n.pages.mtime = n.Attr.Mtime; n.ChangedAt > began && n.pages.filled {
 			go fs.kernel.dropPages(n.id, 0, 0)
 		}
 		attr, left := fs.describeForInode(n, in.Uid)
@@ -156,23 +156,12 @@ func (fs *fileSystem) truncate(ctx context.Context, n *node, f *file, change nfs
 
 func (fs *fileSystem) setattr(ctx context.Context, n *node, change nfs.Change) error {
 	var update nfs.Update
-	err := fs.handles.Observe(func(u nfs.Update) { update = u }).Setattr(ctx, n.handle, change)
+	err := fs.handles.Observe(func(u nfs.Update) { update = u }).Setattr(ctx, n.Handle, change)
+	if err != nil {
+		change.Size = nil
+	}
 	fs.mu.Lock()
-	fs.settle(n)
-	fs.attributesSet(n)
-	if err == nil && change.Size != nil {
-		n.writes.end = 0
-	}
-	if update.HasAfter {
-		// The names in a directory do not outlive a change of its mode, even by this mount.
-		if update.HasBefore && sameStamp(update.Before, stampOf(&n.attr)) && !n.attr.Mode.IsDir() {
-			n.attr = update.After
-		}
-		fs.absorb(n, update.After, n.asOf)
-	}
-	if err == nil && change.Size != nil {
-		n.attr.Size = *change.Size
-	}
+	n.AbsorbSet(updateOf(update), change.Size)
 	fs.mu.Unlock()
 	if err != nil || update.HasAfter {
 		return err
@@ -180,16 +169,9 @@ func (fs *fileSystem) setattr(ctx context.Context, n *node, change nfs.Change) e
 	return fs.refresh(ctx, n)
 }
 
-// attributesSet notes that this mount may have changed the attributes or the ACLs of n. The caller holds fs.mu.
-func (fs *fileSystem) attributesSet(n *node) {
-	fs.expire(n)
-	n.setAt = n.asOf
-	n.forgetRights()
-}
-
 func (fs *fileSystem) Readlink(cancel <-chan struct{}, in *fuse.InHeader) (target []byte, status fuse.Status) {
 	status = fs.serve(cancel, in, func(ctx context.Context, n *node) error {
-		text, err := fs.handles.Readlink(ctx, n.handle)
+		text, err := fs.handles.Readlink(ctx, n.Handle)
 		target = []byte(text)
 		return err
 	})

@@ -8,6 +8,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"github.com/nfsrdma/nfsrdma/internal/metacache"
 	"github.com/nfsrdma/nfsrdma/nfs"
 )
 
@@ -71,7 +72,7 @@ func inodeNumber(rootFSID, fsid, fileID uint64) uint64 {
 	return fileID ^ (fsid^rootFSID)*odd
 }
 
-func kernelAttr(a *nfs.Attr, rootFSID uint64) fuse.Attr {
+func kernelAttr(a *metacache.Attr, rootFSID uint64) fuse.Attr {
 	out := fuse.Attr{
 		Ino:  inodeNumber(rootFSID, a.FSID, a.FileID),
 		Size: uint64(a.Size), Blocks: (uint64(a.Used) + 511) / 512,

@@ -19,7 +19,7 @@ func (fs *fileSystem) edit(calls func(nfs.Handles) error, dirs ...*node) error {
 		fs.mu.Lock()
 		defer fs.mu.Unlock()
 		for _, dir := range dirs {
-			fs.doubt(dir)
+			dir.InvalidateNames()
 		}
 	}
 	return err
@@ -83,15 +83,15 @@ func (fs *fileSystem) Link(cancel <-chan struct{}, in *fuse.LinkIn, base string,
 		return fs.status(err)
 	}
 	return fs.serve(cancel, &in.InHeader, func(ctx context.Context, dir *node) error {
-		if err := fs.edit(func(h nfs.Handles) error { return h.Link(ctx, n.handle, dir.child(base)) }, dir); err != nil {
+		if err := fs.edit(func(h nfs.Handles) error { return h.Link(ctx, n.Handle, dir.child(base)) }, dir); err != nil {
 			return err
 		}
 		// The edit has expired n, so the kernel asks for the true attributes before it shows any.
 		fs.mu.Lock()
 		defer fs.mu.Unlock()
-		n.attr.Nlink++
+		n.Attr.Nlink++
 		n.lookups++
-		fs.record(dir, base, n, fs.now())
+		record(dir, base, n, fs.now())
 		fs.replyEntry(entry{dir, base, in.Uid, out}, n)
 		return nil
 	})

@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 	"time"
+
+	"github.com/nfsrdma/nfsrdma/internal/metacache"
 )
 
 // This file manages the names that the kernel caches, which it calls dentries.
@@ -18,8 +20,8 @@ const (
 
 // dentries is what the kernel caches of a directory's names.
 type dentries struct {
-	cached   table[string, struct{}] // those that it may use without asking
-	expiring chan struct{}           // closed once the last expiry is done; nil if there was none
+	cached   metacache.Table[string, struct{}] // those that it may use without asking
+	expiring chan struct{}                     // closed once the last expiry is done; nil if there was none
 }
 
 // guardsNames reports whether each use of a name in dir has to come to us, because the kernel's own check of the right
@@ -27,37 +29,36 @@ type dentries struct {
 // The caller holds fs.mu.
 func (fs *fileSystem) guardsNames(dir *node) bool {
 	const searchBits = 0o111
-	return fs.shared && (dir.attr.Mode&searchBits != searchBits || fs.config.NoACL || fs.config.LookupCache == LookupNone)
+	return fs.shared && (dir.Attr.Mode&searchBits != searchBits || fs.config.NoACL || fs.config.LookupCache == LookupNone)
 }
 
 // cacheDentry returns for how long the kernel may keep a name of n. The caller holds fs.mu.
 func (fs *fileSystem) cacheDentry(dir *node, base string, n *node) time.Duration {
-	least, _ := fs.lifetimes(dir)
-	lifetime := min(fs.timeLeft(n), max(least, dir.lifetime))
+	lifetime := min(n.TimeLeft(), dir.Lifetime())
 	if lifetime == 0 || fs.guardsNames(dir) || fs.config.LookupCache == LookupNone || fs.hasOwnerViews(n) {
 		return 0
 	}
-	dir.dentries.cached.put(base, struct{}{})
+	dir.dentries.cached.Put(base, struct{}{})
 	return lifetime
 }
 
 // moveDentry notes that the kernel is about to move an entry to dir, with the time that it has left.
 // The caller holds fs.mu.
 func (fs *fileSystem) moveDentry(dir *node, base string) {
-	if dir.dentries.cached.put(base, struct{}{}); fs.guardsNames(dir) {
+	if dir.dentries.cached.Put(base, struct{}{}); fs.guardsNames(dir) {
 		fs.expireDentries(dir)
 	}
 }
 
 // expireDentries starts to make the kernel look up again all that it knows in dir. The caller holds fs.mu.
 func (fs *fileSystem) expireDentries(dir *node) {
-	names := dir.dentries.cached.entries
+	names := dir.dentries.cached.Map()
 	if len(names) == 0 {
 		return
 	}
 	if !fs.kernel.expiresEntries() {
 		for base := range names {
-			if n := fs.names.get(nameKey{dir.id, base}); n != nil && (n.attr.Mode.IsDir() || n.opens > 0) {
+			if n := fs.lastChild(dir, base); n != nil && (n.Attr.Mode.IsDir() || n.opens > 0) {
 				delete(names, base)
 			}
 		}
@@ -112,13 +113,13 @@ func (fs *fileSystem) deferRefusal(e entry, pid uint32) (deferred bool) {
 	fs.kernel.dropAttributes(e.dir.id) // If the mode has changed, the kernel then refuses the next walk itself.
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	fs.expire(e.dir)
-	n := fs.names.get(nameKey{e.dir.id, e.base})
-	if n == nil || !n.attr.Mode.IsDir() {
+	e.dir.Expire()
+	n := fs.lastChild(e.dir, e.base)
+	if n == nil || !n.Attr.Mode.IsDir() {
 		return false
 	}
 	if !slices.Contains(n.refused, pid) {
-		n.refused = appendBounded(n.refused, pid, maxRefused)
+		n.refused = metacache.AppendBounded(n.refused, pid, maxRefused)
 	}
 	n.lookups++
 	n.guarded = true

@@ -1,6 +1,7 @@
 package fusefs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"github.com/nfsrdma/nfsrdma/internal/metacache"
 	"github.com/nfsrdma/nfsrdma/nfs"
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
@@ -30,8 +32,7 @@ type listing struct {
 // listed is what has been read since the last rewind.
 type listed struct {
 	entries []fuse.DirEntry
-	next    nfs.Cursor
-	eof     bool
+	scan    metacache.Scan
 	seen    map[string]bool // the names of entries, once the server has made the listing start again
 
 	// The last of the entries came as page, from a call made at asked.
@@ -89,58 +90,61 @@ func (fs *fileSystem) ReadDirPlus(cancel <-chan struct{}, in *fuse.ReadIn, out *
 func (fs *fileSystem) dots(dir *node) []fuse.DirEntry {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	parent := fs.nodes.get(dir.name.dir)
+	parent, _ := fs.parent(dir)
 	if parent == nil {
 		parent = dir
 	}
 	return []fuse.DirEntry{
-		{Name: ".", Mode: syscall.S_IFDIR, Ino: inodeNumber(fs.fsid, dir.attr.FSID, dir.attr.FileID)},
-		{Name: "..", Mode: syscall.S_IFDIR, Ino: inodeNumber(fs.fsid, parent.attr.FSID, parent.attr.FileID)},
+		{Name: ".", Mode: syscall.S_IFDIR, Ino: inodeNumber(fs.fsid, dir.Attr.FSID, dir.Attr.FileID)},
+		{Name: "..", Mode: syscall.S_IFDIR, Ino: inodeNumber(fs.fsid, parent.Attr.FSID, parent.Attr.FileID)},
 	}
 }
 
 // readUpTo reads pages until l has the entry with the given index, or has ended.
 func (fs *fileSystem) readUpTo(ctx context.Context, l *listing, index uint64) error {
-	for restarts, read := 0, 0; !l.eof && uint64(len(l.entries)) <= index; {
+	for restarts, read := 0, 0; !l.scan.EOF && uint64(len(l.entries)) <= index; {
 		asked := fs.now()
-		page, err := fs.handles.ReadDir(ctx, l.dir.handle, l.next)
-		switch read += len(page.Entries); {
-		case errors.Is(err, nfs.ErrBadCookie) && restarts < maxRestarts:
+		page, err := fs.handles.ReadDir(ctx, l.dir.Handle, nfs.Cursor(l.scan.Next))
+		if errors.Is(err, nfs.ErrBadCookie) && restarts < maxRestarts {
 			restarts++
 			l.restart()
-		case err != nil:
+			continue
+		}
+		read += len(page.Entries)
+		if err = cmp.Or(err, metacache.CheckEntries(max(read, len(l.entries)), maxEntries)); err == nil {
+			err = fs.addPage(l, page, asked)
+		}
+		if err != nil {
 			return err
-		case max(read, len(l.entries)) > maxEntries:
-			return syscall.EOVERFLOW
-		default:
-			fs.addPage(l, page, asked)
 		}
 	}
 	return nil
 }
 
 func (l *listed) restart() {
-	l.next, l.seen = nfs.Cursor{}, map[string]bool{}
+	l.scan, l.seen = metacache.Scan{}, map[string]bool{}
 	for _, e := range l.entries {
 		l.seen[e.Name] = true
 	}
 }
 
-func (fs *fileSystem) addPage(l *listing, page nfs.DirPage, asked instant) {
+func (fs *fileSystem) addPage(l *listing, page nfs.DirPage, asked instant) error {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	l.page, l.asked, l.eof = page.Entries[:0], asked, page.EOF
+	var next nfs.Cursor
+	l.page, l.asked = page.Entries[:0], asked
 	for _, e := range page.Entries {
-		l.next = e.Next
+		next = e.Next
 		if _, hidden := fs.hidden[l.dir.child(e.Name)]; hidden || e.Name == "." || e.Name == ".." || l.seen[e.Name] {
 			continue
 		}
-		entry := fuse.DirEntry{Name: e.Name, Ino: inodeNumber(fs.fsid, l.dir.attr.FSID, e.FileID)}
+		entry := fuse.DirEntry{Name: e.Name, Ino: inodeNumber(fs.fsid, l.dir.Attr.FSID, e.FileID)}
 		if e.HasAttr {
 			entry.Mode, entry.Ino = unixMode(e.Attr.Mode), inodeNumber(fs.fsid, e.Attr.FSID, e.Attr.FileID)
 		}
 		l.entries, l.page = append(l.entries, entry), append(l.page, e)
 	}
+	return l.scan.Advance(metacache.Cursor(next), page.EOF)
 }
 
 // emit gives the kernel the entries that it asks for, as far as they fit.
@@ -148,7 +152,7 @@ func (fs *fileSystem) emit(l *listing, in *fuse.ReadIn, out *fuse.DirEntryList) 
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	// A page from before a change could bring a removed name back to life.
-	current := l.asked > max(l.dir.editedAt, l.dir.changedAt, fs.staleAt)
+	current := l.dir.NamesHoldSince(l.asked)
 	pageStart := uint64(len(l.entries) - len(l.page))
 	for i := in.Offset; i < uint64(len(l.entries)); i++ {
 		listed := l.entries[i]

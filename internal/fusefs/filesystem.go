@@ -9,12 +9,13 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"github.com/nfsrdma/nfsrdma/internal/metacache"
 	"github.com/nfsrdma/nfsrdma/nfs"
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
 
-// patience is how long mounting and unmounting wait for the server.
-const patience = 30 * time.Second
+// mountTimeout is how long mounting and unmounting wait for the server.
+const mountTimeout = 30 * time.Second
 
 // A fileSystem answers the kernel's requests. What NFSv3 lacks falls to the embedded default, which says ENOSYS.
 type fileSystem struct {
@@ -26,7 +27,7 @@ type fileSystem struct {
 	owner     uint32 // the local user who mounted it
 	fsid      uint64 // the root's
 	blockSize uint32
-	epoch     time.Time
+	now       func() instant
 	shared    bool // Several users may use the mount, so the kernel checks their rights too.
 	hasACLs   bool // The server speaks NFSACL, and the mount may use it.
 
@@ -40,37 +41,31 @@ type fileSystem struct {
 	// mu guards what follows and the nodes. It is never held while waiting for the server or the kernel.
 	mu       sync.Mutex
 	lastID   uint64 // Node IDs and file handles are never reused.
-	nodes    table[uint64, *node]
-	byHandle table[nfs.Handle, *node]
-	names    table[nameKey, *node]
-	missing  map[nameKey]instant
+	cache    *metacache.Cache[nfs.Handle]
+	nodes    metacache.Table[uint64, *node]
+	byFile   metacache.Table[*cachedFile, *node]
 	files    map[uint64]*file
 	listings map[uint64]*listing
 	hidden   map[nfs.Name]hiddenName
-	staleAt  instant            // when the server last said ESTALE
-	retries  map[uint32]instant // when it did so to each thread, lately
+	retries  map[uint32]instant // when the server said ESTALE to each thread, if that was lately
 	actsAs   map[uint32]uint32  // for a user, the other user whom the server made the owner of their last new file
 }
-
-// An instant is a reading of the monotonic clock. Zero is before all others.
-type instant = time.Duration
-
-func (fs *fileSystem) now() instant { return time.Since(fs.epoch) + 1 }
 
 func newFileSystem(client *nfs.Client, config Config) (*fileSystem, error) {
 	_, writeSize := client.Sizes()
 	fs := &fileSystem{
 		RawFileSystem: fuse.NewDefaultRawFileSystem(),
 		config:        config, client: client, handles: client.Handles(),
-		owner: uint32(os.Geteuid()), blockSize: uint32(writeSize), epoch: time.Now(),
-		missing: map[nameKey]instant{}, files: map[uint64]*file{}, listings: map[uint64]*listing{},
+		owner: uint32(os.Geteuid()), blockSize: uint32(writeSize), now: metacache.Clock(),
+		files: map[uint64]*file{}, listings: map[uint64]*listing{},
 		hidden: map[nfs.Name]hiddenName{}, retries: map[uint32]instant{}, actsAs: map[uint32]uint32{},
 		shared: config.AllowOther || config.PerCaller, procs: newProcFS(),
 	}
+	fs.cache = fs.newCache()
 	// Under sec=none there is no identity to carry.
 	fs.config.PerCaller = config.PerCaller && client.Credential(context.Background()).Flavor() == rpc.FlavorSys
 
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), mountTimeout)
 	defer cancel()
 	root, asked := fs.handles.Root(), fs.now()
 	attr, err := fs.handles.Getattr(ctx, root)
@@ -98,7 +93,7 @@ func (fs *fileSystem) newID() uint64 {
 func (fs *fileSystem) StatFs(cancel <-chan struct{}, in *fuse.InHeader, out *fuse.StatfsOut) fuse.Status {
 	return fs.serve(cancel, in, func(ctx context.Context, n *node) error {
 		const unit, maxName = 4096, 255
-		stat, err := fs.handles.StatFS(ctx, n.handle)
+		stat, err := fs.handles.StatFS(ctx, n.Handle)
 		*out = fuse.StatfsOut{
 			Blocks: stat.TotalBytes / unit, Bfree: stat.FreeBytes / unit, Bavail: stat.AvailBytes / unit,
 			Files: stat.TotalFiles, Ffree: stat.AvailFiles,

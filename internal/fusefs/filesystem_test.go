@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/nfsrdma/nfsrdma/internal/metacache"
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 	"github.com/nfsrdma/nfsrdma/nfs"
 	"github.com/nfsrdma/nfsrdma/rpc"
@@ -63,7 +64,7 @@ func TestReplyFromBeforeAWriteDoesNotShrinkTheFile(t *testing.T) {
 	n := fs.intern(nfs.Node{}, fs.now())
 	asked := fs.now() - 1
 	fs.wrote(n, 100, false)
-	fs.absorb(n, nfs.Attr{}, asked)
+	n.Absorb(metacache.Attr{}, asked)
 	attr, left := fs.describe(n)
 	assert.EqualValues(t, 100, attr.Size)
 	assert.Zero(t, left)
@@ -83,15 +84,15 @@ func TestNodesFollowHandlesAndNotFileIDs(t *testing.T) {
 	assert.NotEqual(t, first, reused, "a reused handle")
 
 	system.Forget(first, 1)
-	assert.NotNil(t, system.nodes.get(first))
+	assert.NotNil(t, system.nodes.Get(first))
 	system.Forget(first, 1)
-	assert.Nil(t, system.nodes.get(first))
+	assert.Nil(t, system.nodes.Get(first))
 	assert.Equal(t, reused, id(1, fs.ModeDir))
 	assert.NotEqual(t, inodeNumber(1, 1, 7), inodeNumber(1, 2, 7), "another file system")
 }
 
 func listRoot(t *testing.T, fs *fileSystem, l *listing, offset uint64) []fuse.DirEntry {
-	l.dir, fs.listings[1] = fs.nodes.get(fuse.FUSE_ROOT_ID), l
+	l.dir, fs.listings[1] = fs.nodes.Get(fuse.FUSE_ROOT_ID), l
 	out := fuse.NewDirEntryList(make([]byte, 1<<20), offset)
 	require.Equal(t, fuse.OK, fs.ReadDirPlus(nil, &fuse.ReadIn{InHeader: rootHeader, Fh: 1, Offset: offset}, out))
 	entries, _, err := fuse.ParseDirLookupEntries(out.Bytes())
@@ -101,11 +102,11 @@ func listRoot(t *testing.T, fs *fileSystem, l *listing, offset uint64) []fuse.Di
 
 func TestHugeCookiesBecomeSmallOffsets(t *testing.T) {
 	fs, _ := unmounted(t, Config{})
-	root := fs.nodes.get(fuse.FUSE_ROOT_ID)
+	root := fs.nodes.Get(fuse.FUSE_ROOT_ID)
 	l := &listing{dir: root, listed: listed{entries: fs.dots(root)}}
-	fs.addPage(l, nfs.DirPage{EOF: true, Entries: []nfs.Entry{
+	require.NoError(t, fs.addPage(l, nfs.DirPage{EOF: true, Entries: []nfs.Entry{
 		{Name: "a", FileID: 5, Next: nfs.Cursor{Cookie: 1 << 63}}, {Name: "b", FileID: 6, Next: nfs.Cursor{Cookie: 1<<64 - 1}},
-	}}, fs.now())
+	}}, fs.now()))
 	assert.Equal(t, []fuse.DirEntry{{Name: "a", Ino: 5, Off: 3}, {Name: "b", Ino: 6, Off: 4}}, listRoot(t, fs, l, 2))
 	assert.Equal(t, []fuse.DirEntry{{Name: "b", Ino: 6, Off: 4}}, listRoot(t, fs, l, 3))
 	assert.Empty(t, listRoot(t, fs, l, 1<<63))

@@ -82,7 +82,7 @@ func (fs *fileSystem) writeMapped(ctx context.Context, f *file, in *fuse.WriteIn
 		_, err = fs.store(ctx, f, data, offset, true, fs.config.Sync)
 	}
 	fs.mu.Lock()
-	change, overtaken := n.writes.change, in.Unique < n.writes.changeID
+	change, overtaken := n.pages.change, in.Unique < n.pages.changeID
 	fs.mu.Unlock()
 	if err == nil && overtaken {
 		// The kernel sent these pages before that change, so they must not undo it. Whoever made it may have more rights.
@@ -115,12 +115,12 @@ func (fs *fileSystem) store(
 func (fs *fileSystem) endOf(ctx context.Context, n *node) (_ int64, err error) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	if fs.settle(n); !n.writes.unflushed {
+	if !n.Unflushed() {
 		fs.mu.Unlock()
 		err = fs.revalidate(ctx, n)
 		fs.mu.Lock()
 	}
-	return n.size(), err
+	return n.Size(), err
 }
 
 // Flush is the close half of close-to-open, and the last chance to report a failed write.

@@ -11,49 +11,21 @@ import (
 	"github.com/nfsrdma/nfsrdma/nfs"
 )
 
-const (
-	// maxMissing bounds the names that are remembered not to exist.
-	maxMissing = 4096
-	// guardedNameLifetime bounds how long the name of a guarded directory is cached here. It is short because the
-	// kernel's check before it makes a file looks like any other lookup.
-	guardedNameLifetime = time.Second
-)
+// guardedNameLifetime bounds how long the name of a guarded directory is cached here. It is short because the kernel's
+// check before it makes a file looks like any other lookup.
+const guardedNameLifetime = time.Second
 
-// A nameKey is a name in a directory.
-type nameKey struct {
-	dir  uint64
-	base string
-}
-
-func (n *node) child(base string) nfs.Name { return nfs.Name{Dir: n.handle, Base: base} }
-
-// unname drops what is known of a name. The caller holds fs.mu.
-func (fs *fileSystem) unname(key nameKey) {
-	delete(fs.missing, key)
-	if n := fs.names.get(key); n != nil {
-		n.name = nameKey{}
-		fs.names.remove(key)
-	}
-}
+func (n *node) child(base string) nfs.Name { return nfs.Name{Dir: n.Handle, Base: base} }
 
 // record notes what a call made at asked found under a name: n, or with nil nothing. The caller holds fs.mu.
-func (fs *fileSystem) record(dir *node, base string, n *node, asked instant) {
-	key := nameKey{dir.id, base}
-	if fs.unname(key); n == nil {
-		dir.dentries.cached.remove(base)
+func record(dir *node, base string, n *node, asked instant) {
+	if n == nil {
+		dir.dentries.cached.Remove(base)
+		dir.SetChild(base, nil, asked)
+		return
 	}
-	switch {
-	case asked < dir.editedAt: // The answer may be from before the edit.
-	case n != nil && fs.nodes.get(n.id) == n:
-		fs.unname(n.name)
-		n.name, n.namedAt, n.removed = key, asked, false
-		fs.names.put(key, n)
-	case n == nil && fs.config.LookupCache == LookupAll && fs.config.DirMax > 0:
-		if len(fs.missing) >= maxMissing {
-			clear(fs.missing)
-		}
-		fs.missing[key] = asked
-	}
+	dir.SetChild(base, n.cachedFile, asked)
+	n.removed = n.removed && asked < dir.EditedAt
 }
 
 // An entry is the answer to a request that finds or makes a name.
@@ -67,8 +39,8 @@ type entry struct {
 // enter gives the kernel a reference to what a call made at asked found under a name. The caller holds fs.mu.
 func (fs *fileSystem) enter(e entry, found nfs.Node, asked instant) *node {
 	n := fs.intern(found, asked)
-	fs.record(e.dir, e.base, n, asked)
-	if fs.replyEntry(e, n); asked < e.dir.changedAt {
+	record(e.dir, e.base, n, asked)
+	if fs.replyEntry(e, n); asked < e.dir.ChangedAt {
 		e.out.SetEntryTimeout(0) // The answer may be from before the change.
 	}
 	return n
@@ -76,7 +48,7 @@ func (fs *fileSystem) enter(e entry, found nfs.Node, asked instant) *node {
 
 // replyEntry describes n under its name. The caller holds fs.mu.
 func (fs *fileSystem) replyEntry(e entry, n *node) {
-	n.guarded = n.attr.Mode.IsDir() && fs.guardsNames(e.dir)
+	n.guarded = n.Attr.Mode.IsDir() && fs.guardsNames(e.dir)
 	attr, left := fs.describeForInode(n, e.uid)
 	e.out.NodeId, e.out.Attr = n.id, attr
 	e.out.SetAttrTimeout(left)
@@ -112,7 +84,7 @@ func (fs *fileSystem) lookup(ctx context.Context, e entry) (*node, error) {
 		return fs.enter(e, found, asked), nil
 	}
 	if errors.Is(err, syscall.ENOENT) {
-		fs.record(e.dir, e.base, nil, asked)
+		record(e.dir, e.base, nil, asked)
 	}
 	return nil, err
 }
@@ -148,25 +120,21 @@ func (fs *fileSystem) lookupCached(ctx context.Context, e entry) (*node, error) 
 // cachedName returns the file that has a name, or nil if it is known that none has. Of names that exist it knows only
 // those of guarded directories: the kernel caches most others, and asks when it needs the truth. The caller holds fs.mu.
 func (fs *fileSystem) cachedName(dir *node, base string) (_ *node, known bool) {
-	key, since, now := nameKey{dir.id, base}, max(dir.changedAt, fs.staleAt), fs.now()
-	if asked, ok := fs.missing[key]; ok {
-		return nil, asked > since && now-asked < fs.config.DirMax
-	}
-	n := fs.names.get(key)
-	if n == nil || !n.guarded || fs.config.LookupCache == LookupNone || fs.timeLeft(n) == 0 ||
-		n.namedAt <= since || now-n.namedAt >= min(guardedNameLifetime, fs.config.DirMax) {
+	child, known := dir.Child(base, guardedNameLifetime)
+	n := fs.byFile.Get(child)
+	if n != nil && (!n.guarded || fs.config.LookupCache == LookupNone || n.TimeLeft() == 0) {
 		return nil, false
 	}
-	return n, true
+	return n, known
 }
 
-// occupant returns the node that has a name, or nil if the kernel knows no such file.
-func (fs *fileSystem) occupant(ctx context.Context, dir *node, base string) (*node, error) {
+// nodeNamed returns the node that has a name, or nil if the kernel knows no such file.
+func (fs *fileSystem) nodeNamed(ctx context.Context, dir *node, base string) (*node, error) {
 	fs.mu.Lock()
-	n := fs.names.get(nameKey{dir.id, base})
-	_, missing := fs.missing[nameKey{dir.id, base}]
+	child, known := dir.LastChild(base)
+	n := fs.byFile.Get(child)
 	fs.mu.Unlock()
-	if n != nil || missing {
+	if known {
 		return n, nil
 	}
 	found, err := fs.handles.Lookup(ctx, dir.child(base))
@@ -175,5 +143,5 @@ func (fs *fileSystem) occupant(ctx context.Context, dir *node, base string) (*no
 	}
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	return fs.byHandle.get(found.Handle), err
+	return fs.byFile.Get(fs.cache.Get(found.Handle)), err
 }

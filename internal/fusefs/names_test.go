@@ -206,7 +206,7 @@ func TestMemoryReturnsAfterAWalk(t *testing.T) {
 	nodes := func() int {
 		s.server.fs.mu.Lock()
 		defer s.server.fs.mu.Unlock()
-		return len(s.server.fs.nodes.entries)
+		return len(s.server.fs.nodes.Map())
 	}
 	before := heap()
 	for i := range dirs {

@@ -83,7 +83,7 @@ func (fs *fileSystem) validateOpen(ctx context.Context, n *node, want nfs.Rights
 		return err
 	}
 	fs.mu.Lock()
-	unlinked := n.attr.Nlink == 0 && n.attr.Mode.IsRegular()
+	unlinked := n.Attr.Nlink == 0 && n.Attr.Mode.IsRegular()
 	fs.mu.Unlock()
 	if unlinked { // A server may answer for a while about a file that it has removed. The name may be another's now.
 		return syscall.ESTALE
@@ -126,9 +126,9 @@ func (fs *fileSystem) register(ctx context.Context, n *node, flags uint32, out *
 func (fs *fileSystem) openData(f *file, mode int) *nfs.File {
 	n := f.node
 	handles := fs.handles.Observe(func(u nfs.Update) { fs.absorbWrite(n, u) })
-	attr := n.attr
-	attr.Size = n.size()
-	return handles.Open(nfs.WithCredential(fs.ctx, f.credential), nfs.Node{Handle: n.handle, Attr: attr}, mode)
+	attr := nfs.Attr(n.Attr)
+	attr.Size = n.Size()
+	return handles.Open(nfs.WithCredential(fs.ctx, f.credential), nfs.Node{Handle: n.Handle, Attr: attr}, mode)
 }
 
 // Release flushes what was written through a mapping, or by a program that was killed. Nobody is left to tell of a
@@ -156,7 +156,7 @@ func (fs *fileSystem) release(ctx context.Context, fh uint64) {
 	writer := f.writer
 	fs.mu.Unlock()
 	closeWithoutFlush(f.File, writer)
-	fs.letGo(ctx, f.node)
+	fs.endOpen(ctx, f.node)
 }
 
 // ended is a context under which a method of nfs.File does what it can without waiting.
@@ -173,8 +173,8 @@ func closeWithoutFlush(files ...*nfs.File) {
 	}
 }
 
-// letGo ends one open of n, and with the last one its hidden names.
-func (fs *fileSystem) letGo(ctx context.Context, n *node) {
+// endOpen ends one open of n, and with the last one its hidden names.
+func (fs *fileSystem) endOpen(ctx context.Context, n *node) {
 	fs.mu.Lock()
 	n.opens--
 	// A removal that is under way may yet hide it.

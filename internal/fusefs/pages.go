@@ -18,6 +18,12 @@ type pageCache struct {
 	droppedAt instant   // when the last finished drop began
 	size      int64     // The length that the kernel has for the file is at least this.
 	mtime     time.Time // the modification time that the kernel has, and compares replies with
+	wroteAt   instant   // when this mount last accepted a write
+
+	// change is the last change of attributes that may have overtaken writes from a mapping, and changeID the number
+	// of its request.
+	change   nfs.Change
+	changeID uint64
 }
 
 // validatePages makes sure that a new open reads no page from before a change.
@@ -30,7 +36,7 @@ func (fs *fileSystem) validatePages(ctx context.Context, f *file) error {
 	}
 	defer release()
 	fs.mu.Lock()
-	began, size := fs.now(), n.size()
+	began, size := fs.now(), n.Size()
 	mapped := slices.ContainsFunc(n.files, func(other *file) bool { return other != f && other.mappable() })
 	grown := f.readable && !mapped && size > pages.size
 	stale := pages.staleAt > pages.droppedAt || grown
@@ -89,9 +95,9 @@ func unlessCancelled(ctx context.Context, task func()) error {
 // this mount's writes have moved it: the pages hold those already, but the kernel would drop them all. Each stat and
 // read then costs a request, so it lasts only while the file is in use. The caller holds fs.mu.
 func (fs *fileSystem) withholdsMtime(n *node) bool {
-	hasViews := len(n.extraRights) > 0 || fs.hasOwnerViews(n) // Those have to reach the inode.
-	inUse := n.opens > 0 || fs.now()-n.writes.last < fs.config.FileMax
-	return n.pages.filled && n.writes.last > 0 && inUse && !hasViews && !n.pages.mtime.Equal(n.attr.Mtime)
+	hasViews := len(n.currentACL().extraRights) > 0 || fs.hasOwnerViews(n) // Those have to reach the inode.
+	inUse := n.opens > 0 || fs.now()-n.pages.wroteAt < fs.config.FileMax
+	return n.pages.filled && n.pages.wroteAt > 0 && inUse && !hasViews && !n.pages.mtime.Equal(n.Attr.Mtime)
 }
 
 // flushMappings makes the kernel send what programs have written to n through mappings, before the given change.
@@ -99,7 +105,7 @@ func (fs *fileSystem) flushMappings(ctx context.Context, n *node, change nfs.Cha
 	fs.mu.Lock()
 	mapped := n.pages.filled && slices.ContainsFunc(n.files, (*file).mappable)
 	if mapped {
-		n.writes.change, n.writes.changeID = change, 0
+		n.pages.change, n.pages.changeID = change, 0
 	}
 	fs.mu.Unlock()
 	if !mapped {
@@ -109,7 +115,29 @@ func (fs *fileSystem) flushMappings(ctx context.Context, n *node, change nfs.Cha
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	if err == nil {
-		n.writes.changeID = request
+		n.pages.changeID = request
 	}
 	return err
+}
+
+// wrote notes a write to n that reaches end. cached says that the kernel's pages hold it too.
+func (fs *fileSystem) wrote(n *node, end int64, cached bool) {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	if n.pages.size >= n.Size() {
+		n.pages.size = max(n.Size(), end)
+	}
+	n.Wrote(end)
+	n.pages.filled, n.pages.wroteAt = n.pages.filled || cached, fs.now()
+}
+
+// absorbWrite takes in the reply to a WRITE or a COMMIT. Like the kernel's client we take a reply that may hide
+// another client's change for our own, but only until the next open.
+func (fs *fileSystem) absorbWrite(n *node, u nfs.Update) {
+	n.answered.Store(int64(fs.now()))
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	if n.AbsorbWrite(updateOf(u)) && n.pages.filled {
+		n.pages.staleAt = fs.now()
+	}
 }

@@ -10,9 +10,9 @@ import (
 	"github.com/nfsrdma/nfsrdma/nfs"
 )
 
-// displace runs op, which takes a name from whatever has it. If that is a file that is open here, op gets its node.
-func (fs *fileSystem) displace(ctx context.Context, dir *node, base string, op func(open *node) error) error {
-	n, err := fs.occupant(ctx, dir, base)
+// takeName runs op, which takes a name from whatever has it. If that is a file that is open here, op gets its node.
+func (fs *fileSystem) takeName(ctx context.Context, dir *node, base string, op func(open *node) error) error {
+	n, err := fs.nodeNamed(ctx, dir, base)
 	if err != nil {
 		return err
 	}
@@ -31,16 +31,16 @@ func (fs *fileSystem) displace(ctx context.Context, dir *node, base string, op f
 	}
 	fs.mu.Unlock()
 	// Listed first, since a close can remove one while the server is refusing because of it.
-	inside := fs.hiddenNames(func(name nfs.Name, _ *node) bool { return name.Dir == n.handle })
+	inside := fs.hiddenNames(func(name nfs.Name, _ *node) bool { return name.Dir == n.Handle })
 	if err = op(open); errors.Is(err, syscall.ENOTEMPTY) && len(inside) > 0 {
-		fs.evacuate(ctx, inside, dir)
+		fs.moveHiddenNames(ctx, inside, dir)
 		err = op(open)
 	}
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	fs.expire(n)
+	n.Expire()
 	if err == nil {
-		n.removed = n.attr.Mode.IsDir() || n.attr.Nlink <= 1
+		n.removed = n.Attr.Mode.IsDir() || n.Attr.Nlink <= 1
 	}
 	return err
 }
@@ -57,7 +57,7 @@ func (fs *fileSystem) serveRemove(
 	cancel <-chan struct{}, in *fuse.InHeader, base string, remove func(nfs.Handles, context.Context, nfs.Name) error,
 ) fuse.Status {
 	return fs.serve(cancel, in, func(ctx context.Context, dir *node) error {
-		err := fs.displace(ctx, dir, base, func(open *node) error {
+		err := fs.takeName(ctx, dir, base, func(open *node) error {
 			return fs.edit(func(h nfs.Handles) error {
 				if open == nil {
 					return remove(h, ctx, dir.child(base))
@@ -69,7 +69,7 @@ func (fs *fileSystem) serveRemove(
 		if err == nil {
 			fs.mu.Lock()
 			defer fs.mu.Unlock()
-			fs.record(dir, base, nil, fs.now())
+			record(dir, base, nil, fs.now())
 		}
 		return err
 	})
@@ -84,7 +84,7 @@ func (fs *fileSystem) Rename(cancel <-chan struct{}, in *fuse.RenameIn, oldBase,
 		return fs.status(err)
 	}
 	return fs.serve(cancel, &in.InHeader, func(ctx context.Context, oldDir *node) error {
-		if err := fs.displace(ctx, newDir, newBase, func(open *node) error {
+		if err := fs.takeName(ctx, newDir, newBase, func(open *node) error {
 			return fs.edit(func(h nfs.Handles) error {
 				if open == nil {
 					return h.Rename(ctx, oldDir.child(oldBase), newDir.child(newBase))
@@ -97,11 +97,11 @@ func (fs *fileSystem) Rename(cancel <-chan struct{}, in *fuse.RenameIn, oldBase,
 		fs.mu.Lock()
 		defer fs.mu.Unlock()
 		fs.moveDentry(newDir, newBase)
-		moved := fs.names.get(nameKey{oldDir.id, oldBase})
-		fs.record(oldDir, oldBase, nil, fs.now())
-		if fs.unname(nameKey{newDir.id, newBase}); moved != nil {
-			fs.expire(moved)
-			fs.record(newDir, newBase, moved, fs.now())
+		moved := fs.lastChild(oldDir, oldBase)
+		record(oldDir, oldBase, nil, fs.now())
+		if newDir.ForgetChild(newBase); moved != nil {
+			moved.Expire()
+			record(newDir, newBase, moved, fs.now())
 		}
 		return nil
 	})
@@ -113,7 +113,7 @@ func (fs *fileSystem) renameOverOpen(
 	ctx context.Context, h nfs.Handles, from nfs.Name, dir *node, base string, open *node,
 ) error {
 	to := dir.child(base)
-	hidden, err := fs.hide(ctx, open, dir, func(name nfs.Name) error { return h.Link(ctx, open.handle, name) })
+	hidden, err := fs.hide(ctx, open, dir, func(name nfs.Name) error { return h.Link(ctx, open.Handle, name) })
 	switch {
 	case isRefusal(err):
 		return fs.moveAsideAndRename(ctx, h, from, dir, base, open)

@@ -62,7 +62,7 @@ func (fs *fileSystem) status(err error) fuse.Status {
 	if errno == syscall.ESTALE {
 		// The kernel now walks the path once more. Any part of it may be at fault, so no cache may answer.
 		fs.mu.Lock()
-		fs.staleAt = fs.now()
+		fs.cache.ExpireAll()
 		fs.mu.Unlock()
 	}
 	_, unwelcome := errors.AsType[*rpc.AuthError](err)

@@ -133,7 +133,7 @@ func (s *Server) Unmount() error {
 func (s *Server) finish() {
 	s.end.Do(func() {
 		defer close(s.done)
-		ctx, cancel := context.WithTimeout(s.fs.ctx, patience)
+		ctx, cancel := context.WithTimeout(s.fs.ctx, mountTimeout)
 		defer cancel()
 		defer context.AfterFunc(ctx, s.fs.abandon)() // That frees the kernel's write-back, which has no context.
 		s.err = s.fs.flushFiles(ctx)

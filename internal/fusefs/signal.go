@@ -13,9 +13,9 @@ import (
 // so from then on the caller is watched through /proc.
 
 const (
-	// grace is how long the server must be silent before a request is given up. While it answers, the request ends
+	// minSilence is how long the server must be silent before a request is given up. While it answers, the request ends
 	// soon enough, and a cancelled call can cost the connection.
-	grace = 500 * time.Millisecond
+	minSilence = 500 * time.Millisecond
 	// watchInterval is how often a waiting caller is checked.
 	watchInterval = 100 * time.Millisecond
 )
@@ -39,7 +39,7 @@ func (fs *fileSystem) run(
 	ctx, cancel := context.WithCancel(fs.ctx)
 	defer cancel()
 	opcode, pid := in.Opcode, in.Pid // go-fuse reuses the header once op has returned.
-	defer time.AfterFunc(grace, func() {
+	defer time.AfterFunc(minSilence, func() {
 		defer cancel()
 		fs.awaitDeparture(ctx, interrupt, opcode, pid, n)
 	}).Stop()
@@ -58,7 +58,7 @@ func (fs *fileSystem) awaitDeparture(ctx context.Context, interrupt <-chan struc
 	defer ticker.Stop()
 	for ctx.Err() == nil && !fs.kernel.disconnected() {
 		// A flush takes many calls, so the server counts as silent only from its last reply to one of them.
-		if fs.now()-instant(n.answered.Load()) >= grace {
+		if fs.now()-instant(n.answered.Load()) >= minSilence {
 			if killed, visible := fs.procs.killed(pid); killed || !visible && slices.Contains(readOnlyOps, opcode) {
 				return
 			}

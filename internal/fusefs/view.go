@@ -9,6 +9,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"github.com/nfsrdma/nfsrdma/internal/metacache"
 	"github.com/nfsrdma/nfsrdma/nfs"
 )
 
@@ -34,7 +35,7 @@ func (fs *fileSystem) noteOwner(uid, owner uint32) {
 // kernel. The caller holds fs.mu.
 func (fs *fileSystem) hasOwnerViews(n *node) bool {
 	for _, owner := range fs.actsAs {
-		if owner == n.attr.UID {
+		if owner == n.Attr.UID {
 			return true
 		}
 	}
@@ -44,7 +45,7 @@ func (fs *fileSystem) hasOwnerViews(n *node) bool {
 // showOwnerView shows a user as the owner of n, if the server takes them for that. It leaves out the set-user-ID bit,
 // which would stand for the wrong user. The caller holds fs.mu.
 func (fs *fileSystem) showOwnerView(n *node, uid uint32, attr *fuse.Attr) {
-	if owner, ok := fs.actsAs[uid]; ok && owner == n.attr.UID {
+	if owner, ok := fs.actsAs[uid]; ok && owner == n.Attr.UID {
 		attr.Uid, attr.Mode = uid, attr.Mode&^syscall.S_ISUID
 	}
 }
@@ -53,9 +54,9 @@ func (fs *fileSystem) showOwnerView(n *node, uid uint32, attr *fuse.Attr) {
 // whose group bits are all zero. The bit is one that gives nothing by itself, should a program copy the mode.
 func (n *node) bitToReadACL() uint32 {
 	switch {
-	case len(n.extraRights) == 0 || n.attr.Mode&syscall.S_IRWXG != 0:
+	case len(n.currentACL().extraRights) == 0 || n.Attr.Mode&syscall.S_IRWXG != 0:
 		return 0
-	case n.attr.Mode.IsDir():
+	case n.Attr.Mode.IsDir():
 		return syscall.S_IWGRP
 	}
 	return syscall.S_IXGRP
@@ -63,14 +64,14 @@ func (n *node) bitToReadACL() uint32 {
 
 // withExtraRights returns the access ACL of n as the kernel is to see it. acl may be nil.
 func (n *node) withExtraRights(acl []nfs.ACLEntry) []nfs.ACLEntry {
-	if len(n.extraRights) == 0 {
+	if len(n.currentACL().extraRights) == 0 {
 		return acl
 	}
-	mode := uint16(n.attr.Mode.Perm())
+	mode := uint16(n.Attr.Mode.Perm())
 	mask := mode >> 3 & 7
 	shown := append([]nfs.ACLEntry{
 		{Tag: nfs.ACLOwner, Perm: mode >> 6}, {Tag: nfs.ACLMask, Perm: 7}, {Tag: nfs.ACLOther, Perm: mode & 7},
-	}, n.extraRights...)
+	}, n.currentACL().extraRights...)
 	if acl == nil {
 		acl = []nfs.ACLEntry{{Tag: nfs.ACLOwningGroup, Perm: mask}}
 	}
@@ -88,10 +89,10 @@ func (n *node) withExtraRights(acl []nfs.ACLEntry) []nfs.ACLEntry {
 // mayRefuse reports whether the mode of n could make the kernel refuse the user something. The caller holds fs.mu.
 func (fs *fileSystem) mayRefuse(n *node, uid uint32) bool {
 	bits := os.FileMode(syscall.S_IRWXG | syscall.S_IRWXO)
-	if uid == n.attr.UID {
+	if uid == n.Attr.UID {
 		bits = syscall.S_IRWXU
 	}
-	return fs.shared && uid != 0 && n.attr.Mode&bits != bits
+	return fs.shared && uid != 0 && n.Attr.Mode&bits != bits
 }
 
 // findExtraRights finds out whether the server gives caller more on n than the kernel would.
@@ -107,8 +108,8 @@ func (fs *fileSystem) findExtraRights(ctx context.Context, n *node, caller fuse.
 	if err == nil && beyond {
 		fs.mu.Lock()
 		defer fs.mu.Unlock()
-		others := slices.DeleteFunc(n.extraRights, func(e nfs.ACLEntry) bool { return e.ID == caller.Uid })
-		n.extraRights = appendBounded(others, nfs.ACLEntry{Tag: nfs.ACLUser, Perm: uint16(perm), ID: caller.Uid}, maxExtraRights)
+		others := slices.DeleteFunc(n.currentACL().extraRights, func(e nfs.ACLEntry) bool { return e.ID == caller.Uid })
+		n.currentACL().extraRights = metacache.AppendBounded(others, nfs.ACLEntry{Tag: nfs.ACLUser, Perm: uint16(perm), ID: caller.Uid}, maxExtraRights)
 	}
 	return err
 }
@@ -118,12 +119,12 @@ func (fs *fileSystem) rightsBeyondMode(
 	ctx context.Context, n *node, caller fuse.Caller,
 ) (perm uint32, beyond bool, err error) {
 	fs.mu.Lock()
-	attr, needed := n.attr, fs.mayRefuse(n, caller.Uid) && caller.Uid != n.attr.UID
+	attr, needed := n.Attr, fs.mayRefuse(n, caller.Uid) && caller.Uid != n.Attr.UID
 	fs.mu.Unlock()
 	if !needed {
 		return 0, false, nil
 	}
-	rights, cached := fs.granted(n, fs.client.Credential(ctx))
+	rights, cached := fs.cachedRights(ctx, n)
 	if !cached {
 		if rights, err = fs.askRights(ctx, n); err != nil {
 			return 0, false, err
@@ -134,7 +135,7 @@ func (fs *fileSystem) rightsBeyondMode(
 		return perm, false, nil
 	}
 	fs.mu.Lock()
-	known := slices.Contains(n.extraRights, nfs.ACLEntry{Tag: nfs.ACLUser, Perm: uint16(perm), ID: caller.Uid})
+	known := slices.Contains(n.currentACL().extraRights, nfs.ACLEntry{Tag: nfs.ACLUser, Perm: uint16(perm), ID: caller.Uid})
 	fs.mu.Unlock()
 	if known {
 		return perm, false, nil

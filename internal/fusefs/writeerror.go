@@ -67,8 +67,8 @@ func (fs *fileSystem) replaceWriters(f *file, err error) (failed []*nfs.File) {
 		other.lostData = other.lostData || other.wroteAt > other.syncedAt
 	}
 	// The kernel's pages hold data that the server does not. A WRITE that has one locked may be waiting for the caller.
-	n.pages.staleAt, n.writes.end = fs.now(), fs.handles.UnflushedEnd(n.handle)
-	fs.expire(n)
+	n.pages.staleAt = fs.now()
+	n.WriteFailed()
 	go fs.kernel.dropPages(n.id, 0, 0)
 	return failed
 }

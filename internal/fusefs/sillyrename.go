@@ -11,7 +11,10 @@ import (
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
 
-// A hiddenName keeps a file alive that was unlinked while open. It changes only under a claim on its node.
+// NFSv3 has no open, so the server would drop a file that is unlinked while open here. Like other clients, we rename it
+// to a hidden name instead, which NFS calls a silly rename, and remove that at the last close.
+
+// A hiddenName is the result of a silly rename. It changes only under a claim on its node.
 type hiddenName struct {
 	node       *node
 	credential rpc.Credential // of whoever unlinked it, since the last to close it may lack the right
@@ -41,7 +44,7 @@ func (fs *fileSystem) unhide(name nfs.Name) {
 	if h, ok := fs.hidden[name]; ok {
 		delete(fs.hidden, name)
 		h.node.hiddenLinks--
-		fs.expire(h.node)
+		h.node.Expire()
 	}
 }
 
@@ -85,9 +88,9 @@ func (fs *fileSystem) removeAllHidden(ctx context.Context) {
 	fs.removeHidden(ctx, fs.hiddenNames(func(nfs.Name, *node) bool { return true }))
 }
 
-// evacuate moves the hidden names of a directory to its parent, so that it can be removed.
+// moveHiddenNames moves the hidden names of a directory to its parent, so that it can be removed.
 // Their files need not even be open: the kernel tells of a close only after it has returned.
-func (fs *fileSystem) evacuate(ctx context.Context, names map[nfs.Name]hiddenName, parent *node) {
+func (fs *fileSystem) moveHiddenNames(ctx context.Context, names map[nfs.Name]hiddenName, parent *node) {
 	for name, h := range names {
 		release, err := fs.claim(ctx, h.node)
 		if err != nil {

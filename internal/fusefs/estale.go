@@ -57,6 +57,6 @@ func (fs *fileSystem) hold(ctx context.Context, n *node) (held bool, _ error) {
 		return false, nil
 	}
 	n.opens++
-	time.AfterFunc(retryWindow, func() { fs.letGo(fs.ctx, n) })
+	time.AfterFunc(retryWindow, func() { fs.endOpen(fs.ctx, n) })
 	return true, nil
 }
