@@ -43,7 +43,7 @@ func TestEverySizeNearTheThresholdComesBackExactly(t *testing.T) {
 
 			stats := fixture.Stats(t, client.Transport())
 			assert.Equal(t, threshold, stats.SendThreshold)
-			fixture.CheckCrossed(t, stats, len(sizes))
+			fixture.CheckInlineAndChunked(t, stats, len(sizes))
 		}
 	})
 }

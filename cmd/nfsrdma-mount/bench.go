@@ -21,7 +21,7 @@ import (
 
 const (
 	maxBenchDepth = 10000
-	// benchCleanup bounds removing the file, which goes ahead after a signal too.
+	// benchCleanup is the time allowed for removing the temporary file, which is done even after a signal.
 	benchCleanup = 5 * time.Second
 )
 

@@ -45,7 +45,7 @@ func (o output) Write(p []byte) (int, error) {
 	return n, err
 }
 
-// printLine prints one line of data.
+// printLine prints one line to standard output.
 func (c *console) printLine(format string, args ...any) {
 	c.writeLine(c.stdout, fmt.Sprintf(format, args...))
 }
@@ -64,7 +64,7 @@ func (c *console) printJSON(value any) error {
 	return err
 }
 
-// say prints one line of message.
+// say prints one line to standard error, after the program's name.
 func (c *console) say(format string, args ...any) {
 	c.writeLine(c.stderr, program+": "+fmt.Sprintf(format, args...))
 }
@@ -104,7 +104,7 @@ func (c *console) report(err error) {
 	c.say("%v", err)
 }
 
-// each does the work for one operand after another, and goes on after an error.
+// each calls work for one operand after another. It reports an error and goes on, unless ctx has ended.
 func (c *console) each(ctx context.Context, operands []string, work func(operand string) error) {
 	for _, operand := range operands {
 		err := work(operand)

@@ -35,7 +35,7 @@ func (a *app) startDaemon(ctx context.Context, r mountRequest) error {
 	if err := errors.Join(outErr, errErr); err != nil {
 		return cannotStart(err)
 	}
-	withholdDescriptors()
+	closeInheritedOnExec()
 	if err := daemon.Start(); err != nil {
 		return cannotStart(err)
 	}
@@ -46,7 +46,8 @@ func (a *app) startDaemon(ctx context.Context, r mountRequest) error {
 		return daemon.Process.Release()
 	}
 	stopForwarding()
-	_ = daemon.Wait() // The state says more.
+	// The error of Wait is ignored because ProcessState says more.
+	_ = daemon.Wait()
 	if status := daemon.ProcessState.ExitCode(); status > 0 {
 		return statusError{errReported, status}
 	}
@@ -57,7 +58,7 @@ func cannotStart(err error) error {
 	return statusError{fmt.Errorf("cannot start the mount's process: %w", err), statusSystemError}
 }
 
-// relay reads from to its end even if nobody listens, so that the writer never waits.
+// relay copies from to to. If a write fails it still reads to the end, so that the daemon never blocks on its pipe.
 func relay(to io.Writer, from io.Reader) {
 	_, _ = io.Copy(to, from)
 	_, _ = io.Copy(io.Discard, from)
@@ -76,12 +77,14 @@ func (a *app) daemonCommand(r mountRequest) (*exec.Cmd, error) {
 		args = append(args, "-o", strings.Join(a.optionTexts, ","))
 	}
 	daemon := exec.Command(self, append(args, "--", r.operand, r.dir)...)
-	daemon.Args[0] = program // Never a helper's name, which would add a second "mount".
+	// The daemon must not run under a name such as mount.nfsrdma, for which arguments would add a second "mount".
+	daemon.Args[0] = program
 	return daemon, err
 }
 
-// withholdDescriptors keeps what the caller left open, such as a pipe or a lock, from the daemon.
-func withholdDescriptors() {
+// closeInheritedOnExec keeps the daemon from inheriting the descriptors that the caller left open, such as a pipe or a
+// lock.
+func closeInheritedOnExec() {
 	open, _ := os.ReadDir("/proc/self/fd") // Without /proc, os.Executable has failed already.
 	for _, entry := range open {
 		if fd, err := strconv.Atoi(entry.Name()); err == nil && fd > unix.Stderr {

@@ -36,7 +36,7 @@ func (a *app) demoCommand() *cobra.Command {
 }
 
 func (a *app) demo(ctx context.Context, path string) error {
-	d, err := demo.New(ctx, path, demo.Room())
+	d, err := demo.New(ctx, path, demo.MaxBytes())
 	if err != nil {
 		return err
 	}
@@ -74,7 +74,7 @@ func (a *app) roundTrips(ctx context.Context, d *demo.Demo) ([]demo.Result, erro
 	return results, nil
 }
 
-// demoRows gives one column of the table, with the title of each cell.
+// demoRows returns the title and the value of each row in the table's column for r.
 func demoRows(r demo.Result) [][2]string {
 	count := func(n uint64) string { return strconv.FormatUint(n, 10) }
 	return [][2]string{

@@ -10,30 +10,35 @@ import (
 	"time"
 )
 
-// gracePeriod is how long cleaning up may take after a signal. A write to a stalled pipe would never end.
+// gracePeriod is how long cleaning up may take after a signal. It needs a limit because a write to a stalled pipe would
+// never end.
 const gracePeriod = 10 * time.Second
 
-// holdsData lifts the grace period: a mount has accepted writes, and gets as long as it needs to flush them.
+// holdsData is set once a mount may have accepted writes. The grace period then does not apply, so that the mount has
+// as long as it needs to flush them.
 var holdsData atomic.Bool
 
 func main() {
-	// A closed pipe then fails the write, and the command can clean up before it exits.
+	// With SIGPIPE ignored, a write to a closed pipe fails, and the command can clean up before it exits.
 	signal.Ignore(syscall.SIGPIPE)
 	ctx, cancel := context.WithCancelCause(context.Background())
 	signals := make(chan os.Signal, 1)
 	for _, s := range []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP} {
-		if !signal.Ignored(s) { // As under nohup.
+		// A signal that the caller ignores, as nohup does SIGHUP, stays ignored.
+		if !signal.Ignored(s) {
 			signal.Notify(signals, s)
 		}
 	}
 	go cancelOnSignal(signals, cancel)
 	status := run(ctx, arguments(os.Args), os.Stdout, os.Stderr)
 	if status == signalError(syscall.SIGINT).status() {
-		dieOf(syscall.SIGINT)
+		exitBySignal(syscall.SIGINT)
 	}
 	os.Exit(status)
 }
 
+// cancelOnSignal cancels the command at the first signal, and kills the process at the second or after the grace
+// period.
 func cancelOnSignal(signals <-chan os.Signal, cancel context.CancelCauseFunc) {
 	number, _ := (<-signals).(syscall.Signal)
 	cancel(signalError(number))
@@ -45,14 +50,15 @@ func cancelOnSignal(signals <-chan os.Signal, cancel context.CancelCauseFunc) {
 	case <-signals:
 	case <-limit:
 	}
-	dieOf(number)
+	exitBySignal(number)
 }
 
-// dieOf ends the process by a signal, since a shell stops its loop only for a child that died of the interrupt.
-func dieOf(s syscall.Signal) {
+// exitBySignal ends the process by a signal, since a shell stops its loop only for a child that the interrupt killed.
+func exitBySignal(s syscall.Signal) {
 	signal.Reset(s)
 	_ = syscall.Kill(os.Getpid(), s)
-	time.Sleep(time.Second) // Another thread may be the one to take it.
+	// The signal may be delivered to another thread, which needs time to act on it.
+	time.Sleep(time.Second)
 	os.Exit(signalError(s).status())
 }
 

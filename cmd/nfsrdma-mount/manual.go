@@ -81,7 +81,7 @@ func (m manual) item(term, meaning string) {
 	m.text(meaning)
 }
 
-// flags lists each line of the help's table as an item. Two spaces part its columns.
+// flags writes each line of the command's table of flags as an item. Two spaces separate that table's columns.
 func (m manual) flags(cmd *cobra.Command) {
 	for line := range strings.Lines(cmd.LocalFlags().FlagUsages()) {
 		flag, usage, _ := strings.Cut(strings.TrimSpace(line), "  ")

@@ -81,7 +81,7 @@ func (a *app) addMountFlags(cmd *cobra.Command) {
 	flags.Lookup("detach").Hidden = true
 }
 
-// A mountRequest is a command line that has been checked.
+// A mountRequest is the checked operands and options of a mount command.
 type mountRequest struct {
 	endpoint
 	operand string
@@ -160,7 +160,8 @@ func (a *app) serveMount(ctx context.Context, r mountRequest, log *mountLog) err
 	return nil
 }
 
-// waitForUnmount also returns when ctx ends. A busy file system may then outlast the process, so its end is not awaited.
+// waitForUnmount returns when the file system is unmounted or ctx ends. In the second case it does not wait for the
+// FUSE server, because a busy file system may outlast the process.
 func waitForUnmount(ctx context.Context, server *fusefs.Server) {
 	ctx, unmounted := context.WithCancel(ctx)
 	go func() {

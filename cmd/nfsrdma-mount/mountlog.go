@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// A mountLog is where a mount says what no system call can.
+// A mountLog receives a mount's events, and the errors that it cannot return from any system call.
 type mountLog struct {
 	*slog.Logger
 	file *os.File // Nil unless one was named.
@@ -36,7 +36,8 @@ type syslogWriter struct {
 	to   *syslog.Writer
 }
 
-// logger leaves out the time, which syslog adds. So each line starts with its level.
+// logger returns a logger that writes to w. It leaves out the time, which syslog adds, so each line starts with the
+// level that Write looks for.
 func (w *syslogWriter) logger() *slog.Logger {
 	return slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{
 		ReplaceAttr: func(_ []string, attr slog.Attr) slog.Attr {

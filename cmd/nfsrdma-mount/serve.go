@@ -66,13 +66,14 @@ func (a *app) announce(s *embedded.Server, size display.Size) {
 	a.printLine("MOUNT     %v", s.Mount)
 	options := fmt.Sprintf("port=%d,mountport=%d", s.RDMA.Port(), s.Mount.Port())
 	if addr := s.RDMA.Addr(); !addr.IsLoopback() && !addr.IsUnspecified() {
-		options += ",device=soft" // Or a RoCE adapter with a route would be taken.
+		// Without this option, the client would pick a RoCE adapter that has a route to the address.
+		options += ",device=soft"
 	}
-	a.printLine("Try: %s ls -l %s -o %s", program, pasteable(s.RDMA.Addr()), options)
+	a.printLine("Try: %s ls -l %s -o %s", program, quotedSource(s.RDMA.Addr()), options)
 }
 
-// pasteable returns the export on a server that listens on addr, as a word for the shell.
-func pasteable(addr netip.Addr) string {
+// quotedSource returns the SERVER:/PATH of a server that listens on addr, quoted for the shell if need be.
+func quotedSource(addr netip.Addr) string {
 	switch {
 	case addr.IsUnspecified():
 		return "127.0.0.1:" + server.Export

@@ -15,7 +15,7 @@ import (
 	"github.com/nfsrdma/nfsrdma/xprt"
 )
 
-// A mountReport is what a mount says of itself.
+// A mountReport is the settings and counters of a running mount, which the stats command reads from it as JSON.
 type mountReport struct {
 	Source    string        `json:"source"`
 	Dir       string        `json:"dir"`
@@ -51,7 +51,7 @@ func readReport(dir string) (*mountReport, error) {
 	return &report, json.Unmarshal(encoded, &report)
 }
 
-// summary gives what was negotiated, in the words of the options.
+// summary returns the negotiated settings in the syntax of mount options.
 func (r *mountReport) summary() string {
 	text := fmt.Sprintf("proto=%s,rsize=%d,wsize=%d", r.Proto, r.ReadSize, r.WriteSize)
 	if t := r.Transport; t != nil {

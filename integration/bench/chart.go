@@ -6,7 +6,7 @@ import (
 	"math"
 )
 
-// A bar is nfsrdma's rate over a peer's.
+// A bar is the ratio of nfsrdma's rate to a peer's, and the goal for that ratio.
 type bar struct {
 	label       string
 	ratio, goal float64

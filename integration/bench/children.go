@@ -16,7 +16,8 @@ import (
 	"github.com/nfsrdma/nfsrdma/internal/workload"
 )
 
-// runChild is the program when it has started itself, to give a peer a process of its own.
+// runChild is the main function of a child process. The benchmark starts itself again to give a peer a process of its
+// own.
 func runChild(ctx context.Context, args []string) error {
 	switch {
 	case len(args) == 2 && args[0] == "raw-tcp":
@@ -33,7 +34,7 @@ func runChild(ctx context.Context, args []string) error {
 }
 
 // rawTCP moves the same blocks between the same working sets as the others do, with no protocol at all.
-func (*rig) rawTCP(w workload.Work) contender {
+func (*testbed) rawTCP(w workload.Work) contender {
 	return contender{name: "one raw TCP stream", run: func(ctx context.Context) (workload.Result, error) {
 		address, stop, err := background(1, os.Args[0], "raw-tcp", string(w.Kind))
 		if err != nil {
@@ -75,12 +76,13 @@ func serveRawTCP(kind workload.Kind) error {
 	return err
 }
 
-func (r *rig) goNFSClient(w workload.Work, size int) contender {
+func (t *testbed) goNFSClient(w workload.Work, size int) contender {
 	return process("go-nfs-client", os.Args[0], "-time", duration.String(),
-		"go-nfs-client", "127.0.0.1:"+r.tcpPort, string(w.Kind), strconv.Itoa(size))
+		"go-nfs-client", "127.0.0.1:"+t.tcpPort, string(w.Kind), strconv.Itoa(size))
 }
 
-// mountGoNFSClient avoids the library's own way to mount, which asks portmap. The server has MOUNT on every TCP port.
+// mountGoNFSClient mounts the export without go-nfs-client's own way to do so, which asks portmap. The server answers
+// MOUNT on every TCP port.
 func mountGoNFSClient(address string) (*gonfs.Target, error) {
 	client, err := gorpc.DialTCP("tcp", address, false)
 	if err != nil {

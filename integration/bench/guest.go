@@ -21,38 +21,39 @@ const (
 )
 
 // installInGuest builds the command with hardware support, and copies it to the guest's memory.
-func (r *rig) installInGuest(ctx context.Context) error {
-	if r.guestCommand != "" {
+func (t *testbed) installInGuest(ctx context.Context) error {
+	if t.guestCommand != "" {
 		return nil
 	}
 	share, err := output(ctx, lab, "share")
 	if err != nil {
 		return err
 	}
-	name := filepath.Base(r.dir)
+	name := filepath.Base(t.dir)
 	built := filepath.Join(string(bytes.TrimSpace(share)), name)
 	if _, err := output(ctx, "go", "build", "-tags", "ibverbs", "-o", built, "./cmd/nfsrdma-mount"); err != nil {
 		return err
 	}
 	defer os.Remove(built)
-	r.guestCommand = "/tmp/" + name
-	r.atClose(func() { _, _ = output(context.WithoutCancel(ctx), lab, "run", "rm -f "+r.guestCommand) })
-	_, err = output(ctx, lab, "run", "cp /share/"+name+" "+r.guestCommand)
+	t.guestCommand = "/tmp/" + name
+	t.atClose(func() { _, _ = output(context.WithoutCancel(ctx), lab, "run", "rm -f "+t.guestCommand) })
+	_, err = output(ctx, lab, "run", "cp /share/"+name+" "+t.guestCommand)
 	return err
 }
 
-func (r *rig) inGuest(w workload.Work, mode string) contender {
+func (t *testbed) inGuest(w workload.Work, mode string) contender {
 	return contender{name: "nfsrdma memreg=" + mode, run: func(ctx context.Context) (workload.Result, error) {
-		if err := r.installInGuest(ctx); err != nil {
+		if err := t.installInGuest(ctx); err != nil {
 			return workload.Result{}, err
 		}
 		args := append(benchArguments(w, guestFileSize, guestSource, "device=rxe0,memreg="+mode), "--time", (guestSlowdown * *duration).String())
-		return decode(output(ctx, lab, "run", r.guestCommand+" "+strings.Join(args, " ")))
+		return decode(output(ctx, lab, "run", t.guestCommand+" "+strings.Join(args, " ")))
 	}}
 }
 
-// kernelClient reports no processor time: the kernel spends it outside fio's process.
-func (*rig) kernelClient(w workload.Work) contender {
+// kernelClient runs fio on a mount by the guest's kernel. It reports no processor time, because the kernel spends that
+// outside fio's process.
+func (*testbed) kernelClient(w workload.Work) contender {
 	return contender{name: "the kernel's client", run: func(ctx context.Context) (workload.Result, error) {
 		engine, milliseconds := "libaio", (guestSlowdown * *duration).Milliseconds()
 		if w.Depth == 1 {
@@ -80,7 +81,7 @@ func decodeFio(out []byte, w workload.Work) (workload.Result, error) {
 	var report struct {
 		Jobs []struct{ Read, Write direction }
 	}
-	// Notes may come ahead of the report.
+	// fio may print notes ahead of its JSON report.
 	if err := json.Unmarshal(out[max(bytes.IndexByte(out, '{'), 0):], &report); err != nil || len(report.Jobs) != 1 {
 		return workload.Result{}, fmt.Errorf("fio printed %q", out)
 	}

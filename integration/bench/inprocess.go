@@ -12,7 +12,7 @@ import (
 	"github.com/nfsrdma/nfsrdma/sim/server"
 )
 
-// inProcess counts the server's processor time and allocations too.
+// inProcess runs the client and the server in this process, so its processor time and allocations include the server's.
 func inProcess(w workload.Work) contender {
 	return contender{name: "nfsrdma", run: func(ctx context.Context) (none workload.Result, err error) {
 		adapter, s := hca.Config{Fabric: hca.NewFabric()}, server.New(server.Config{})
@@ -41,7 +41,8 @@ func inProcess(w workload.Work) contender {
 	}}
 }
 
-// plainCopy has one goroutine, as the link copies one block at a time.
+// plainCopy copies the same blocks from memory to memory. It uses one goroutine, because the in-process link also
+// copies one block at a time.
 func plainCopy(w workload.Work) contender {
 	return contender{name: "copy", run: func(ctx context.Context) (workload.Result, error) {
 		data, buffers := workload.Data(fileSize), workload.Data(w.Depth*w.Block)

@@ -23,7 +23,7 @@ var (
 	chart    = flag.String("chart", "", "draw the ratios in this SVG `file`")
 )
 
-// A contender makes one measurement each time that it runs.
+// A contender is one of the implementations in a comparison. Each call of run makes one measurement.
 type contender struct {
 	name string
 	run  func(context.Context) (workload.Result, error)
@@ -56,13 +56,13 @@ func start(ctx context.Context, args []string) error {
 	if err != nil || *rounds < 1 {
 		return errors.Join(err, errors.New("-run must be a regular expression, and -rounds positive"))
 	}
-	r, err := newRig(ctx)
-	defer r.close()
+	t, err := newTestbed(ctx)
+	defer t.close()
 	if err != nil {
 		return err
 	}
 	var bars []bar
-	for _, c := range r.comparisons() {
+	for _, c := range t.comparisons() {
 		if !wanted.MatchString(c.title) {
 			continue
 		}
@@ -73,7 +73,7 @@ func start(ctx context.Context, args []string) error {
 		bars = append(bars, c.report(results)...)
 	}
 	if wanted.MatchString(memoryTitle) {
-		if err := r.reportMemory(ctx); err != nil {
+		if err := t.reportMemory(ctx); err != nil {
 			return err
 		}
 	}
@@ -83,7 +83,7 @@ func start(ctx context.Context, args []string) error {
 	return os.WriteFile(*chart, drawChart(bars), 0o644)
 }
 
-// measure runs the contenders in turn, round after round, so that whatever drifts touches all alike.
+// measure runs the contenders in turn, round after round, so that a change in the machine's load affects all alike.
 func (c comparison) measure(ctx context.Context) ([][]workload.Result, error) {
 	results := make([][]workload.Result, len(c.contenders))
 	for range *rounds {

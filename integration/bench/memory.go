@@ -15,12 +15,12 @@ import (
 const memoryTitle = "peak memory of cp"
 
 // reportMemory copies a small file and a large one to the server and back.
-func (r *rig) reportMemory(ctx context.Context) error {
+func (t *testbed) reportMemory(ctx context.Context) error {
 	fmt.Printf("\n%s\n", memoryTitle)
 	for _, size := range []int64{400 * mib, 4 * gib} {
 		var up, down []float64
 		for range *rounds {
-			peaks, err := r.copyThereAndBack(ctx, size)
+			peaks, err := t.copyThereAndBack(ctx, size)
 			if err != nil {
 				return err
 			}
@@ -31,13 +31,14 @@ func (r *rig) reportMemory(ctx context.Context) error {
 	return nil
 }
 
-// copyThereAndBack ends by copying nothing over the file, which frees the server's memory.
-func (r *rig) copyThereAndBack(ctx context.Context, size int64) (peaks [3]float64, err error) {
-	local, remote := filepath.Join(r.dir, "sparse"), source+"/large"
+// copyThereAndBack returns the peak memory of three copies: to the server, from it, and of an empty file over the large
+// one, which frees the server's memory.
+func (t *testbed) copyThereAndBack(ctx context.Context, size int64) (peaks [3]float64, err error) {
+	local, remote := filepath.Join(t.dir, "sparse"), source+"/large"
 	err = errors.Join(os.WriteFile(local, nil, 0o600), os.Truncate(local, size))
 	for i, operands := range [][2]string{{local, remote}, {remote, os.DevNull}, {os.DevNull, remote}} {
 		if err == nil {
-			peaks[i], err = peakMemory(exec.CommandContext(ctx, r.command, "cp", operands[0], operands[1], "-o", r.options("")))
+			peaks[i], err = peakMemory(exec.CommandContext(ctx, t.command, "cp", operands[0], operands[1], "-o", t.options("")))
 		}
 	}
 	return peaks, err
@@ -45,7 +46,8 @@ func (r *rig) copyThereAndBack(ctx context.Context, size int64) (peaks [3]float6
 
 var highWater = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
 
-// peakMemory returns MiB. It watches /proc, because a child's rusage starts from its parent's peak.
+// peakMemory runs cmd and returns its peak resident memory in MiB. It polls /proc, because a child's rusage starts from
+// its parent's peak.
 func peakMemory(cmd *exec.Cmd) (peak float64, err error) {
 	cmd.Stderr = os.Stderr
 	if err := cmd.Start(); err != nil {

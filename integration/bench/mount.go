@@ -57,14 +57,14 @@ func sequential(kind workload.Kind, dir string, mount func() (unmount func() err
 	return result, err
 }
 
-func (r *rig) throughMount(kind workload.Kind) contender {
+func (t *testbed) throughMount(kind workload.Kind) contender {
 	return contender{name: "nfsrdma", run: func(ctx context.Context) (workload.Result, error) {
-		dir, err := os.MkdirTemp(r.dir, "mount")
+		dir, err := os.MkdirTemp(t.dir, "mount")
 		if err != nil {
 			return workload.Result{}, err
 		}
 		return sequential(kind, dir, func() (func() error, error) {
-			_, err := output(ctx, r.command, source, dir, "-o", r.options(""))
+			_, err := output(ctx, t.command, source, dir, "-o", t.options(""))
 			return func() error {
 				_, err := output(context.WithoutCancel(ctx), "fusermount3", "-u", dir)
 				return err
@@ -73,9 +73,9 @@ func (r *rig) throughMount(kind workload.Kind) contender {
 	}}
 }
 
-func (r *rig) throughLoopback(kind workload.Kind) contender {
+func (t *testbed) throughLoopback(kind workload.Kind) contender {
 	return contender{name: "go-fuse's loopback", run: func(context.Context) (workload.Result, error) {
-		dir, err := os.MkdirTemp(r.dir, "mount")
+		dir, err := os.MkdirTemp(t.dir, "mount")
 		if err != nil {
 			return workload.Result{}, err
 		}

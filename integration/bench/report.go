@@ -19,7 +19,7 @@ func each(results []workload.Result, value func(workload.Result) float64) (value
 	return values
 }
 
-// small reports whether a result is better told in calls than in bytes.
+// small reports whether a result's calls are so small that it is shown in calls rather than in bytes.
 func small(r workload.Result) bool { return r.Bytes <= r.Calls*4*kib }
 
 func rate(r workload.Result) float64 {
@@ -29,6 +29,7 @@ func rate(r workload.Result) float64 {
 	return float64(r.Bytes) / 1e6 / r.Seconds
 }
 
+// cost returns the processor time: microseconds for each small call, or else seconds for each GiB.
 func cost(r workload.Result) float64 {
 	if small(r) {
 		return r.CPUSeconds * 1e6 / float64(r.Calls)
@@ -36,7 +37,7 @@ func cost(r workload.Result) float64 {
 	return r.CPUSeconds * gib / float64(r.Bytes)
 }
 
-// allocations is for each call, or for each MiB of a copy.
+// allocations returns the allocations for each call, or for each MiB of a copy.
 func allocations(r workload.Result) float64 {
 	if r.Calls == 0 {
 		return float64(r.Allocations) * mib / float64(r.Bytes)

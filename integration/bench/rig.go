@@ -24,8 +24,8 @@ const (
 	peerFile = "peers"
 )
 
-// A rig is the one server process that every contender on the host uses, and the programs that they run.
-type rig struct {
+// A testbed is the one server process that every contender on the host uses, and the programs that they run.
+type testbed struct {
 	dir                          string
 	command, libnfsProgram       string
 	rdmaPort, tcpPort, mountPort string
@@ -33,53 +33,53 @@ type rig struct {
 	cleanups                     []func()
 }
 
-// newRig returns a rig that must be closed even after an error.
-func newRig(ctx context.Context) (r *rig, err error) {
-	r = new(rig)
-	if r.dir, err = os.MkdirTemp("", "nfsrdma-bench"); err != nil {
-		return r, err
+// newTestbed returns a testbed that must be closed even after an error.
+func newTestbed(ctx context.Context) (t *testbed, err error) {
+	t = new(testbed)
+	if t.dir, err = os.MkdirTemp("", "nfsrdma-bench"); err != nil {
+		return t, err
 	}
-	r.atClose(func() { _ = os.RemoveAll(r.dir) })
-	r.command, r.libnfsProgram = filepath.Join(r.dir, "nfsrdma-mount"), filepath.Join(r.dir, "libnfs")
-	if _, err = output(ctx, "go", "build", "-o", r.command, "./cmd/nfsrdma-mount"); err != nil {
-		return r, err
+	t.atClose(func() { _ = os.RemoveAll(t.dir) })
+	t.command, t.libnfsProgram = filepath.Join(t.dir, "nfsrdma-mount"), filepath.Join(t.dir, "libnfs")
+	if _, err = output(ctx, "go", "build", "-o", t.command, "./cmd/nfsrdma-mount"); err != nil {
+		return t, err
 	}
-	if _, err = output(ctx, "gcc", "-O2", "-o", r.libnfsProgram, "integration/bench/libnfs/main.c", "-lnfs"); err != nil {
-		return r, err
+	if _, err = output(ctx, "gcc", "-O2", "-o", t.libnfsProgram, "integration/bench/libnfs/main.c", "-lnfs"); err != nil {
+		return t, err
 	}
-	if err = r.serve(); err != nil {
-		return r, err
+	if err = t.serve(); err != nil {
+		return t, err
 	}
-	fill := exec.CommandContext(ctx, r.command, "cp", "/dev/stdin", source+"/"+peerFile, "-o", r.options(""))
+	fill := exec.CommandContext(ctx, t.command, "cp", "/dev/stdin", source+"/"+peerFile, "-o", t.options(""))
 	fill.Stdin, fill.Stderr = workload.Source(fileSize), os.Stderr
-	return r, fill.Run()
+	return t, fill.Run()
 }
 
-func (r *rig) atClose(cleanup func()) { r.cleanups = append(r.cleanups, cleanup) }
+func (t *testbed) atClose(cleanup func()) { t.cleanups = append(t.cleanups, cleanup) }
 
-func (r *rig) close() {
-	for _, cleanup := range slices.Backward(r.cleanups) {
+func (t *testbed) close() {
+	for _, cleanup := range slices.Backward(t.cleanups) {
 		cleanup()
 	}
 }
 
-func (r *rig) serve() error {
-	lines, stop, err := background(3, r.command, "serve", "--port", "0", "--tcp-port", "0", "--mount-port", "0", "--size", "6G")
+func (t *testbed) serve() error {
+	lines, stop, err := background(3, t.command, "serve", "--port", "0", "--tcp-port", "0", "--mount-port", "0", "--size", "6G")
 	if err != nil {
 		return err
 	}
-	r.atClose(stop)
+	t.atClose(stop)
 	port := regexp.MustCompile(`\d+$`)
-	r.rdmaPort, r.tcpPort, r.mountPort = port.FindString(lines[0]), port.FindString(lines[1]), port.FindString(lines[2])
+	t.rdmaPort, t.tcpPort, t.mountPort = port.FindString(lines[0]), port.FindString(lines[1]), port.FindString(lines[2])
 	return nil
 }
 
-func (r *rig) options(more string) string {
-	port := r.rdmaPort
+func (t *testbed) options(more string) string {
+	port := t.rdmaPort
 	if strings.Contains(more, "proto=tcp") {
-		port = r.tcpPort
+		port = t.tcpPort
 	}
-	return "port=" + port + ",mountport=" + r.mountPort + "," + more
+	return "port=" + port + ",mountport=" + t.mountPort + "," + more
 }
 
 func output(ctx context.Context, program string, args ...string) ([]byte, error) {
@@ -93,7 +93,7 @@ func output(ctx context.Context, program string, args ...string) ([]byte, error)
 	return out, nil
 }
 
-// background starts a program, and returns once it has printed so many lines.
+// background starts a program, and returns once it has printed the given number of lines.
 func background(lines int, program string, args ...string) (first []string, stop func(), err error) {
 	cmd := exec.Command(program, args...)
 	out, err := cmd.StdoutPipe()
@@ -116,7 +116,7 @@ func background(lines int, program string, args ...string) (first []string, stop
 	return first, stop, nil
 }
 
-// process is a contender that is a program, which prints its result as the command does.
+// process returns a contender that runs a program, which must print its result as "nfsrdma-mount bench --json" does.
 func process(name, program string, args ...string) contender {
 	return contender{name: name, run: func(ctx context.Context) (workload.Result, error) {
 		return decode(output(ctx, program, args...))
@@ -145,12 +145,12 @@ func benchArguments(w workload.Work, size int, source, options string) []string 
 	return args
 }
 
-func (r *rig) ours(w workload.Work, size int, options string) contender {
-	return process(strings.TrimSpace("nfsrdma "+options), r.command, benchArguments(w, size, source, r.options(options))...)
+func (t *testbed) ours(w workload.Work, size int, options string) contender {
+	return process(strings.TrimSpace("nfsrdma "+options), t.command, benchArguments(w, size, source, t.options(options))...)
 }
 
-func (r *rig) libnfs(w workload.Work) contender {
-	url := "nfs://127.0.0.1/export/" + peerFile + "?nfsport=" + r.tcpPort + "&mountport=" + r.mountPort
-	return process("libnfs", r.libnfsProgram, url, string(w.Kind),
+func (t *testbed) libnfs(w workload.Work) contender {
+	url := "nfs://127.0.0.1/export/" + peerFile + "?nfsport=" + t.tcpPort + "&mountport=" + t.mountPort
+	return process("libnfs", t.libnfsProgram, url, string(w.Kind),
 		strconv.Itoa(w.Block), strconv.Itoa(w.Depth), strconv.Itoa(fileSize), fmt.Sprint(duration.Seconds()))
 }

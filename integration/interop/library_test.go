@@ -51,7 +51,7 @@ func TestEverySizeNearTheThresholdReachesLinuxExactly(t *testing.T) {
 
 		stats := fixture.Stats(t, client.Transport())
 		assert.Equal(t, 4096, stats.SendThreshold)
-		fixture.CheckCrossed(t, stats, len(want))
+		fixture.CheckInlineAndChunked(t, stats, len(want))
 	})
 }
 

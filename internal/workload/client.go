@@ -12,7 +12,7 @@ import (
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
 
-// A File is the file that this client's works use.
+// A File is the file on the server that nfsrdma's client is measured on.
 type File struct {
 	client *nfs.Client
 	name   string
@@ -32,7 +32,7 @@ func Create(ctx context.Context, client *nfs.Client, name string, size int64) (*
 	return f, err
 }
 
-// On returns w with a block that one READ or WRITE of the client can move.
+// On returns w with its Block reduced, if need be, to what one READ or WRITE of the client can move.
 func (w Work) On(client *nfs.Client) Work {
 	switch readSize, writeSize := client.Sizes(); w.Kind {
 	case Upload, Download, Getattr:
@@ -70,7 +70,8 @@ func (f *File) Run(ctx context.Context, w Work, d time.Duration) (Result, error)
 	}
 }
 
-// transfer borrows its buffers from the transport, if that spares a copy.
+// transfer measures READs or WRITEs, which move makes. It borrows its buffers from the transport, if that spares a
+// copy.
 func (f *File) transfer(ctx context.Context, w Work, d time.Duration, move func([]byte, int64) (int, error)) (Result, error) {
 	data, buffers := Data(w.Block), make([][]byte, w.Depth)
 	for i := range buffers {

@@ -94,8 +94,8 @@ func cpuTime() time.Duration {
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
-// Loop measures Depth goroutines that call op for so long, after a fifth of that to warm up.
-// The offsets go round a file of size bytes, which holds at least Depth blocks.
+// Loop measures Depth goroutines that call op for the duration d, after a fifth of d to warm up. The offsets cycle
+// through a file of size bytes, which must hold at least Depth blocks.
 func (w Work) Loop(ctx context.Context, size int64, d time.Duration, op func(worker int, offset int64) error) (Result, error) {
 	loop := func(d time.Duration) (calls, bytes int64, err error) {
 		var stop atomic.Bool

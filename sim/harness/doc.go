@@ -27,8 +27,9 @@
 //   - the test ends with a file unflushed, or with a call waiting on a hold; or
 //   - a region, pinned byte, goroutine or socket is left at the end.
 //
-// The first, the sixth and the eighth watch [Harness.Client] and [Harness.Transport]. The rest watch the adapter and the wire,
-// so they hold for any client that dials [Harness.Address] through [Harness.Device].
+// Three checks see only the calls of [Harness.Client] and [Harness.Transport]: those for access after return, for
+// overlapping WRITEs, and for unflushed files and held calls. The rest watch the adapter and the wire, so they hold for
+// any client that dials [Harness.Address] through [Harness.Device].
 //
 // On the in-process link everything waits on channels and timers, so a test may run under testing/synctest and
 // spend minutes of timeouts in no time.

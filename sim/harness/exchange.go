@@ -7,8 +7,8 @@ import (
 	"github.com/nfsrdma/nfsrdma/sim/server"
 )
 
-// An Exchange is a call at the server, in the hands of a fault. It is a [server.Exchange] whose Run and Send also keep
-// the harness's books.
+// An Exchange is a call at the server that a fault has taken over. It is a [server.Exchange] whose Run and Send also
+// record the grant and the reply, which the harness needs for its check of credits.
 type Exchange struct {
 	*server.Exchange
 	harness *Harness
@@ -32,7 +32,7 @@ func Rewrite(name string, alter func(*server.Reply)) Fault {
 	})
 }
 
-// afterRun makes a fault that runs the call and leaves its reply to then.
+// afterRun makes a fault that runs the call and passes the reply, if there is one, to then, which may send it.
 func afterRun(name string, then func(*Exchange, *server.Reply)) Fault {
 	return AtServer(name, func(x *Exchange) {
 		if reply := x.Run(); reply != nil {
@@ -41,11 +41,13 @@ func afterRun(name string, then func(*Exchange, *server.Reply)) Fault {
 	})
 }
 
+// needing restricts f to the calls for which needs reports true.
 func (f Fault) needing(needs func(*server.Exchange) bool) Fault {
 	f.needs = needs
 	return f
 }
 
+// intercept is the server's Config.Intercept. It checks each call, and then serves it or hands it to a fault.
 func (h *Harness) intercept(inner *server.Exchange) {
 	x := &Exchange{Exchange: inner, harness: h, ledger: h.wire.arrive(inner)}
 	if fault := h.script.next(occasion{site: siteCall, exchange: inner}); fault.play != nil {
@@ -55,7 +57,7 @@ func (h *Harness) intercept(inner *server.Exchange) {
 	}
 }
 
-// Serve runs the call and sends its reply, as an honest server does.
+// Serve runs the call and sends its reply, as a server without faults does.
 func (x *Exchange) Serve() {
 	if reply := x.Run(); reply != nil {
 		x.Send(reply)
@@ -76,15 +78,16 @@ func (x *Exchange) Send(reply *server.Reply) {
 	header := reply.Header
 	if reply.Raw != nil {
 		header = rpcrdma.Header{}
-		_, _ = header.Parse(reply.Raw) // Whatever it yields is the most that a client could take from it.
+		// The error is ignored because a client could take no more from a bad header than Parse does.
+		_, _ = header.Parse(reply.Raw)
 	}
 	x.ledger.answer(header.XID, header.Credits)
 	x.Exchange.Send(reply)
 	x.ledger.sent()
 }
 
-// Wait waits for release or for d, whichever is first, and reports false if the connection ends before either.
-// A nil release never comes, and nor does a d of zero.
+// Wait waits for release or for d, whichever is first, and reports false if the connection ends before either. With a
+// nil release it waits only for d, and with a d of zero only for release.
 func (x *Exchange) Wait(release <-chan struct{}, d time.Duration) bool {
 	var elapsed <-chan time.Time
 	if d > 0 {

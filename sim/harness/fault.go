@@ -10,6 +10,7 @@ import (
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
 
+// A site is a kind of place at which a fault can be injected.
 type site uint8
 
 const (
@@ -24,7 +25,9 @@ type Fault struct {
 	name string
 	site site
 
-	needs   func(*server.Exchange) bool // What a call must have for play to mean anything.
+	// Only the fields for the fault's site are set: needs and play for a call, request for a work request, and err for
+	// a registration or a dial. If needs is set, the fault applies only to the calls that it accepts.
+	needs   func(*server.Exchange) bool
 	play    func(*Exchange)
 	request hca.Fault
 	err     error
@@ -76,6 +79,7 @@ func FailRegistration(err error) Fault {
 // FailDial makes a dial of the client's adapter fail with err, such as [verbs.ErrRejected].
 func FailDial(err error) Fault { return Fault{name: "fail the dial", site: siteDial, err: err} }
 
+// hooks lets the script inject faults into the client's adapter.
 func (h *Harness) hooks() hca.Hooks {
 	s := &h.script
 	return hca.Hooks{

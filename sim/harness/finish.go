@@ -74,7 +74,8 @@ func (h *Harness) check(doing string, err error) {
 func (h *Harness) checkAdapter() {
 	s := h.Device.Stats()
 	if h.script.overflowed.Load() {
-		s.Overflows = 0 // One forced loss may bring on any number.
+		// An injected overflow may cause any number of further ones, so none is held against the client.
+		s.Overflows = 0
 	}
 	for what, n := range map[string]uint64{
 		"regions were left open":                    uint64(s.Regions),

@@ -43,13 +43,13 @@ func (l Link) String() string { return map[Link]string{InProcess: "in-process", 
 // Config describes a Harness. The zero value is usable.
 type Config struct {
 	Link Link
-	// Profile is that of the client's adapter. The default is [hca.BothModes].
+	// Profile describes the client's adapter. The default is [hca.BothModes].
 	Profile hca.Profile
 	// SocketBuffer, if set, is the size of the iWARP sockets' buffers at both ends.
 	SocketBuffer int
 	// Options are the client's, except that the harness sets Device and Port. TCP, Host and IPv6 are refused.
 	Options nfsrdma.Options
-	// Server is the server's, except that Intercept must be nil. Its Personality picks the kind of server.
+	// Server configures the server. Its Intercept must be nil, and its Personality picks the kind of server.
 	Server server.Config
 	// NoIntercept leaves calls to the server alone, which then answers on the fast paths that it uses outside tests.
 	// Only the adapter's faults can fire, and the calls that reach the server are not checked.
@@ -84,7 +84,7 @@ type Harness struct {
 func New(t T, config Config) *Harness {
 	t.Helper()
 	h := &Harness{t: t, options: config.Options}
-	h.refuse(config.validate())
+	h.must(config.validate())
 	h.script.start = time.Now()
 	var leaks *baseline
 	if !config.Parallel {
@@ -100,7 +100,8 @@ func New(t T, config Config) *Harness {
 	h.Device = hca.New(adapter)
 
 	if !config.NoIntercept {
-		// With Receives to spare, a client that overruns its grant is seen and not merely cut off.
+		// The server posts more Receives than the grant that the client is told. A client that exceeds the grant is
+		// then reported by the checks, instead of just losing its connection.
 		grant := cmp.Or(max(config.Server.Credits, 0), server.DefaultCredits)
 		h.wire.init(h, uint32(grant))
 		config.Server.Credits, config.Server.Intercept = 2*grant+2, h.intercept
@@ -110,7 +111,7 @@ func New(t T, config Config) *Harness {
 
 	var err error
 	h.Address, err = h.Server.ListenRDMA(serverDevice, "127.0.0.1:0")
-	h.refuse(err)
+	h.must(err)
 	h.options.Device, h.options.Port = h.Device, int(netip.MustParseAddrPort(h.Address).Port())
 	return h
 }
@@ -126,7 +127,7 @@ func (h *Harness) Transport() rpc.Transport {
 		return h.transport
 	}
 	dialed, err := nfsrdma.Dial(context.Background(), "127.0.0.1", nfs3.Program, nfs3.Version, h.options)
-	h.refuse(err)
+	h.must(err)
 	lender, _ := dialed.(rpc.Lender)
 	h.transport = &watched{Transport: dialed, Lender: lender, harness: h}
 	return h.transport
@@ -149,7 +150,7 @@ func (h *Harness) Client() *nfs.Client {
 	if err == nil {
 		h.client, err = nfs.NewClient(context.Background(), h.Transport(), root, config)
 	}
-	h.refuse(err)
+	h.must(err)
 	return h.client
 }
 
@@ -162,7 +163,8 @@ func (h *Harness) Stats() xprt.Stats {
 // maxProblems keeps one broken invariant from burying the rest of a test's output.
 const maxProblems = 10
 
-// complain notes a failed check. It is reported at the end, since any goroutine may find one at any time.
+// reportProblem records a failed check. The test fails only at its end, since any goroutine may find a problem at any
+// time.
 func (h *Harness) complain(problem string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()

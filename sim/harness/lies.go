@@ -11,12 +11,12 @@ import (
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
 
-// This file has the faults of a server that breaks the protocol.
+// The faults below are those of a server that breaks the protocol.
 
-// strayBit makes an XID that no call in flight has.
+// strayBit is flipped in an XID to make one that no call in flight has.
 const strayBit = 1 << 31
 
-// Grant puts another grant in a reply.
+// Grant replaces the credit grant in a reply.
 func Grant(credits uint32) Fault {
 	return Rewrite(fmt.Sprintf("grant %d credits", credits), func(r *server.Reply) { r.Header.Credits = credits })
 }
@@ -74,22 +74,24 @@ func OversizedReply() Fault {
 func LateRDMA() Fault {
 	return afterRun("use a key after the reply", func(x *Exchange, reply *server.Reply) {
 		x.Send(reply)
-		// Until the client has taken the key back, a server can spoil its own reply and nobody can tell.
+		// The access waits until the client has invalidated the key. An earlier one would be allowed, and would only
+		// corrupt the server's own reply.
 		key := verbs.Key(segments(&x.Call)[0].Handle)
 		for x.harness.exposure(key) != nil && x.Wait(nil, time.Millisecond) {
 			continue
 		}
-		x.trespass(0)
+		x.accessIllegally(0)
 	}).needing(hasChunk)
 }
 
 // OutOfRangeRDMA reaches one byte past the end of a segment, instead of running its call.
 func OutOfRangeRDMA() Fault {
-	return AtServer("reach past a segment", func(x *Exchange) { x.trespass(1) }).needing(hasChunk)
+	return AtServer("reach past a segment", func(x *Exchange) { x.accessIllegally(1) }).needing(hasChunk)
 }
 
-// trespass reads or writes the first segment of the call, moved by shift. The client's adapter must refuse.
-func (x *Exchange) trespass(shift uint64) {
+// accessIllegally reads or writes the last bytes of the call's first segment, moved up by shift. The client's adapter
+// must refuse, because the key is no longer valid or the range is outside the segment.
+func (x *Exchange) accessIllegally(shift uint64) {
 	segment := segments(&x.Call)[0]
 	const probe = 16
 	segment.Offset += uint64(segment.Length-min(segment.Length, probe)) + shift
@@ -117,7 +119,7 @@ func writable(h *rpcrdma.Header) rpcrdma.Chunk {
 	return h.Reply
 }
 
-// segments returns all of h's, those of the Read list first.
+// segments returns all the segments in h, starting with those of the Read list.
 func segments(h *rpcrdma.Header) (all []rpcrdma.Segment) {
 	for _, r := range h.Reads {
 		all = append(all, r.Segment)

@@ -7,7 +7,7 @@ import (
 	"github.com/nfsrdma/nfsrdma/sim/server"
 )
 
-// This file has the faults of an honest server on a bad day.
+// The faults below are those of a server that keeps to the protocol, but loses or delays messages, or restarts.
 
 // DropCall has the server ignore a call.
 func DropCall() Fault { return AtServer("drop the call", func(*Exchange) {}) }
@@ -78,7 +78,7 @@ func CutBeforeReply() Fault {
 // Reboot does [server.Server.Reboot] instead of running a call.
 func Reboot() Fault {
 	return AtServer("reboot", func(x *Exchange) {
-		// The reboot waits for this call to return.
+		// Reboot waits for running calls, this one included, so it needs a goroutine of its own.
 		x.harness.reboots.Go(x.harness.Server.Reboot)
 		<-x.Context.Done()
 	})

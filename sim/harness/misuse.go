@@ -11,7 +11,7 @@ import (
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
 
-// This file refuses what would otherwise have a test pass without testing what its author meant.
+// This file rejects settings that would let a test pass without testing what its author meant.
 
 func (c *Config) validate() error {
 	switch o := &c.Options; {
@@ -83,8 +83,8 @@ func (c Chaos) validate() error {
 	return nil
 }
 
-// refuse ends the test if err is not nil.
-func (h *Harness) refuse(err error) {
+// must ends the test if err is not nil.
+func (h *Harness) must(err error) {
 	h.t.Helper()
 	if err != nil {
 		h.t.Fatalf("harness: %v", err)

@@ -28,7 +28,7 @@ type Trigger struct {
 	Times int
 }
 
-// An occasion is a chance for a fault.
+// A faultPoint is one chance to inject a fault: a particular call, work request, registration or dial.
 type occasion struct {
 	site     site
 	exchange *server.Exchange // At siteCall.
@@ -81,7 +81,7 @@ type Rule struct {
 // the end of the test, the test fails. A trigger that makes no sense for the fault fails it at once.
 func (h *Harness) Inject(fault Fault, trigger Trigger) *Rule {
 	h.t.Helper()
-	h.refuse(cmp.Or(fault.validate(), trigger.validate(fault)))
+	h.must(cmp.Or(fault.validate(), trigger.validate(fault)))
 	s := &h.script
 	if trigger.Times == 0 {
 		trigger.Times = 1
@@ -126,8 +126,8 @@ func (r *Rule) Stop() {
 	r.trigger.Times = 0
 }
 
-// take reports whether the rule fires on o. The script's lock is held.
-func (r *Rule) take(o occasion) bool {
+// tryFire reports whether the rule fires at o, and counts the chance if it matches. The caller holds the script's lock.
+func (r *Rule) tryFire(o occasion) bool {
 	t := &r.trigger
 	if t.Times == 0 || !r.fault.suits(o) || !t.matches(o) {
 		return false

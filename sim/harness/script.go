@@ -24,7 +24,7 @@ type Chaos struct {
 // Chaos draws faults at the chances that no rule takes, in place of any earlier Chaos. The zero value stops them.
 func (h *Harness) Chaos(chaos Chaos) {
 	h.t.Helper()
-	h.refuse(chaos.validate())
+	h.must(chaos.validate())
 	s := &h.script
 	if chaos.Faults == nil {
 		chaos.Faults = Survivable()
@@ -39,9 +39,9 @@ func (h *Harness) Chaos(chaos Chaos) {
 
 // An Event is one firing of a fault.
 type Event struct {
-	// At counts from New.
+	// At is the time since [New].
 	At time.Duration
-	// Fault is its String, and Target what it hit.
+	// Fault is the name of the fault, and Target describes the call or request that it hit.
 	Fault, Target string
 }
 
@@ -68,12 +68,12 @@ type script struct {
 	events []Event
 }
 
-// next returns the zero Fault for none.
+// next returns the fault to inject at o and records it as fired. It returns the zero Fault if there is none.
 func (s *script) next(o occasion) Fault {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var fault Fault
-	if i := slices.IndexFunc(s.rules, func(r *Rule) bool { return r.take(o) }); i >= 0 {
+	if i := slices.IndexFunc(s.rules, func(r *Rule) bool { return r.tryFire(o) }); i >= 0 {
 		fault = s.rules[i].fault
 	} else {
 		fault = s.draw(o)
@@ -84,6 +84,7 @@ func (s *script) next(o occasion) Fault {
 	return fault
 }
 
+// draw picks a random fault for o according to the Chaos, or returns the zero Fault.
 func (s *script) draw(o occasion) Fault {
 	c := &s.chaos
 	if c.Rate == 0 || c.Limit > 0 && s.drawn == c.Limit || !(Trigger{}).matches(o) || s.random.Float64() >= c.Rate {
@@ -101,9 +102,9 @@ func (s *script) draw(o occasion) Fault {
 func (s *script) end() []*Rule {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	idle := slices.DeleteFunc(s.rules, func(r *Rule) bool { return r.fired > 0 })
+	unfired := slices.DeleteFunc(s.rules, func(r *Rule) bool { return r.fired > 0 })
 	s.rules, s.chaos = nil, Chaos{}
-	return idle
+	return unfired
 }
 
 func (s *script) report() string {

@@ -45,21 +45,22 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-func (c Config) settled() Config {
+// withDefaults returns c with its defaults filled in and its numbers within their limits.
+func (c Config) withDefaults() Config {
 	if c.MaxBytes <= 0 {
 		c.MaxBytes = defaultMaxBytes
 	}
-	c.Credits = settle(c.Credits, DefaultCredits, 1, maxCredits)
-	c.Inline = settle(c.Inline, defaultInline, rpcrdma.MinInline, rpcrdma.MaxInline)
+	c.Credits = clampOrDefault(c.Credits, DefaultCredits, 1, maxCredits)
+	c.Inline = clampOrDefault(c.Inline, defaultInline, rpcrdma.MinInline, rpcrdma.MaxInline)
 	c.Inline -= c.Inline % rpcrdma.MinInline
-	c.MaxPayload = settle(c.MaxPayload, defaultMaxPayload, minPayload, maxPayload)
+	c.MaxPayload = clampOrDefault(c.MaxPayload, defaultMaxPayload, minPayload, maxPayload)
 	if c.Logger == nil {
 		c.Logger = slog.New(slog.DiscardHandler)
 	}
 	return c
 }
 
-func settle(n, fallback, low, high int) int {
+func clampOrDefault(n, fallback, low, high int) int {
 	if n <= 0 {
 		return fallback
 	}

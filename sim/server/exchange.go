@@ -11,7 +11,7 @@ import (
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
 
-// An Exchange is one RDMA call in the hands of [Config.Intercept]. An honest server would do this with it:
+// An Exchange is one RDMA call that [Config.Intercept] has taken over. A correct server would do this with it:
 //
 //	if reply := x.Run(); reply != nil {
 //		x.Send(reply)
@@ -34,7 +34,7 @@ type Reply struct {
 	Header rpcrdma.Header
 	// Body is the RPC message, unless that went to the Reply chunk.
 	Body []byte
-	// Invalidate is the key that the Send closes, or zero.
+	// Invalidate is the key that the Send invalidates, or zero.
 	Invalidate verbs.Key
 	// Raw, if not nil, is sent in place of Header and Body.
 	Raw []byte
@@ -55,8 +55,8 @@ func (c *Config) intercept() func(*svcrdma.Exchange) {
 	}
 }
 
-// Run pulls the call's Read chunk, runs the call, and returns the honest reply, or nil if there is none.
-// The reply's RDMA Writes go out ahead of the next Send, Read or Write. Run must be called at most once.
+// Run pulls the call's Read chunk, runs the call, and returns the correct reply, or nil if there is none. The reply's
+// RDMA Writes go out ahead of the next Send, Read or Write. Run must be called at most once.
 func (x *Exchange) Run() *Reply {
 	header, body, invalidate, ok := x.inner.Run()
 	if !ok {

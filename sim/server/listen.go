@@ -16,14 +16,14 @@ import (
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
 
-// acceptPause is the rest after a failed accept, which usually means that descriptors have run out.
+// acceptPause is how long a listener waits after a failed accept, which usually means that descriptors have run out.
 const acceptPause = 100 * time.Millisecond
 
-// An arrival is a client that has knocked. Exactly one of its functions is called.
-type arrival struct {
-	peer     string
-	serve    func(context.Context) error
-	turnAway func() error
+// An incoming is a connection, over RDMA or TCP, that a client has asked for. Exactly one of its functions is called.
+type incoming struct {
+	peer   string
+	serve  func(context.Context) error
+	reject func() error
 }
 
 // ListenRDMA serves RPC-over-RDMA on a host:port address of device, in the background, and returns the address
@@ -38,15 +38,15 @@ func (s *Server) ListenRDMA(device verbs.Device, address string) (bound string, 
 		Credits: s.config.Credits, Inline: s.config.Inline, MaxPayload: s.config.MaxPayload,
 		Quirks: quirks[s.config.Personality], Intercept: s.config.intercept(), ImmediateCalls: &s.immediate,
 	}
-	return s.listen("rdma", listener.Addr(), listener, func() (arrival, error) {
+	return s.listen("rdma", listener.Addr(), listener, func() (incoming, error) {
 		request, err := listener.Next()
 		if err != nil {
-			return arrival{}, err
+			return incoming{}, err
 		}
 		config.Vector++
 		own := config
 		serve := func(ctx context.Context) error { return svcrdma.Serve(ctx, request, own) }
-		return arrival{peer: request.Peer().Addr, serve: serve, turnAway: request.Reject}, nil
+		return incoming{peer: request.Peer().Addr, serve: serve, reject: request.Reject}, nil
 	})
 }
 
@@ -56,13 +56,13 @@ func (s *Server) ListenTCP(address string) (bound string, err error) {
 	if err != nil {
 		return "", err
 	}
-	return s.listen("tcp", listener.Addr().String(), listener, func() (arrival, error) {
+	return s.listen("tcp", listener.Addr().String(), listener, func() (incoming, error) {
 		socket, err := listener.Accept()
 		if err != nil {
-			return arrival{}, err
+			return incoming{}, err
 		}
 		serve := func(ctx context.Context) error { return svctcp.Serve(ctx, socket, s.dispatcher, s.config.MaxPayload) }
-		return arrival{peer: socket.RemoteAddr().String(), serve: serve, turnAway: socket.Close}, nil
+		return incoming{peer: socket.RemoteAddr().String(), serve: serve, reject: socket.Close}, nil
 	})
 }
 
@@ -74,7 +74,7 @@ func withHost(address string) string {
 	return address
 }
 
-func (s *Server) listen(proto, bound string, listener io.Closer, next func() (arrival, error)) (string, error) {
+func (s *Server) listen(proto, bound string, listener io.Closer, next func() (incoming, error)) (string, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
@@ -98,11 +98,11 @@ func (s *Server) listen(proto, bound string, listener io.Closer, next func() (ar
 	return bound, nil
 }
 
-func (s *Server) admit(client arrival, logger *slog.Logger) {
+func (s *Server) admit(client incoming, logger *slog.Logger) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
-		_ = client.turnAway()
+		_ = client.reject()
 		return
 	}
 	s.connections.Add(1)
@@ -111,7 +111,7 @@ func (s *Server) admit(client arrival, logger *slog.Logger) {
 	s.serving.Go(func() {
 		defer s.open.Add(-1)
 		logger.Debug("connection opened")
-		if err := client.serve(ctx); ctx.Err() == nil && !hungUp(err) {
+		if err := client.serve(ctx); ctx.Err() == nil && !clientLeft(err) {
 			logger.Warn("connection failed", "error", err)
 			return
 		}
@@ -119,8 +119,8 @@ func (s *Server) admit(client arrival, logger *slog.Logger) {
 	})
 }
 
-// hungUp reports whether err only says that the client went away.
-func hungUp(err error) bool {
+// clientLeft reports whether err only says that the client went away.
+func clientLeft(err error) bool {
 	return errors.Is(err, io.EOF) || errors.Is(err, verbs.ErrDisconnected) ||
 		errors.Is(err, syscall.ECONNRESET) || errors.Is(err, net.ErrClosed)
 }

@@ -18,7 +18,7 @@ const (
 )
 
 var quirks = map[Personality]svcrdma.Quirks{
-	Linux:     {Presume: true},
+	Linux:     {LinuxHandshake: true},
 	RFC5666:   {NoPrivateData: true, CountPad: true},
 	WritesPad: {NoPrivateData: true, WritePad: true},
 }

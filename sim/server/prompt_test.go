@@ -15,7 +15,7 @@ import (
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
 
-func TestABurstOfPromptCallsNeverOverflowsAShortSendQueue(t *testing.T) {
+func TestABurstOfImmediateCallsNeverOverflowsAShortSendQueue(t *testing.T) {
 	for _, depth := range []int{1, 2, 5, 256} {
 		profile := hca.BothModes()
 		profile.MaxSendDepth = depth

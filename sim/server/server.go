@@ -27,17 +27,17 @@ type Server struct {
 	mu        sync.Mutex
 	closed    bool
 	listeners []io.Closer
-	// ctx is the life of the present connections, serving waits for them and hangUp ends them.
-	ctx     context.Context
-	hangUp  context.CancelFunc
-	serving sync.WaitGroup
+	// ctx is the context of the current connections. closeConns cancels it, and serving waits until they have ended.
+	ctx        context.Context
+	closeConns context.CancelFunc
+	serving    sync.WaitGroup
 }
 
 // New returns a server that does not listen yet.
 func New(config Config) *Server {
-	config = config.settled()
+	config = config.withDefaults()
 	s := &Server{config: config, fs: memfs.New(uint64(config.MaxBytes)), dispatcher: svc.NewDispatcher()}
-	s.ctx, s.hangUp = context.WithCancel(context.Background())
+	s.ctx, s.closeConns = context.WithCancel(context.Background())
 	s.dispatcher.Register(nfsd.NFS(s.fs, config.MaxPayload))
 	s.dispatcher.Register(nfsd.Mount(s.fs, Export))
 	return s
@@ -58,9 +58,9 @@ func (s *Server) Disconnect() {
 }
 
 func (s *Server) disconnectLocked() {
-	s.hangUp()
+	s.closeConns()
 	s.serving.Wait()
-	s.ctx, s.hangUp = context.WithCancel(context.Background())
+	s.ctx, s.closeConns = context.WithCancel(context.Background())
 }
 
 // Reboot does what a power cut does, in no time. It ends every connection, empties the duplicate request cache,

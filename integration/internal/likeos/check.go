@@ -22,8 +22,9 @@ import (
 // transferSize is small, so that little data takes several calls.
 const transferSize = 4096
 
-// Check compares a number of random histories, as root and as another user. Each runs in a new directory below the
-// root of client, whose server must not squash root. It changes the process's directory and umask meanwhile.
+// Check compares a number of histories, which are random sequences of operations, as root and as another user. Each
+// runs in a new directory below the root of client, whose server must not squash root. Check changes the process's
+// directory and umask meanwhile.
 func Check(t *testing.T, client *nfs.Client, histories int) {
 	setDefault(t, "rapid.seed", "1")
 	setDefault(t, "rapid.checks", strconv.Itoa(histories))
@@ -61,16 +62,16 @@ func setDefault(t *testing.T, name, value string) {
 
 type user struct{ uid, gid int }
 
-// borrowed is a transport that outlives its client.
-type borrowed struct{ rpc.Transport }
+// A sharedTransport ignores Close, so that the transport outlives each history's client.
+type sharedTransport struct{ rpc.Transport }
 
-func (borrowed) Close() error { return nil }
+func (sharedTransport) Close() error { return nil }
 
 // newRemote makes a directory for u, and a client whose root it is.
 func newRemote(t *rapid.T, ctx context.Context, parent *nfs.Client, dir string, u user) remoteTree {
 	require.NoError(t, parent.Mkdir(ctx, dir, 0o755))
 	require.NoError(t, parent.Chown(ctx, dir, u.uid, u.gid))
-	client, err := nfs.NewClient(ctx, borrowed{parent.Transport()}, parent.Handles().Root(), nfs.Config{
+	client, err := nfs.NewClient(ctx, sharedTransport{parent.Transport()}, parent.Handles().Root(), nfs.Config{
 		Dir: dir, Credential: rpc.AuthSys{UID: uint32(u.uid), GID: uint32(u.gid)}.Credential(),
 		ReadSize: transferSize, WriteSize: transferSize,
 	})
@@ -88,7 +89,7 @@ type pair struct {
 func (p *pair) play(t *rapid.T, u user) {
 	g := &generator{t: t, user: u, chrooted: p.jail.chrooted}
 	defer p.jail.do(p.local.closeAll)
-	for _, s := range furnish() {
+	for _, s := range initialSteps() {
 		p.compare(t, s)
 	}
 	for range rapid.IntRange(20, 60).Draw(t, "steps") {

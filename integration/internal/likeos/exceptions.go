@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// These functions look at the local side, for the cases that are not compared in full.
+// These functions inspect the local side to recognise the cases that are skipped, or in which any error is accepted.
 
 func hasNUL(name string) bool { return strings.Contains(name, "\x00") }
 
@@ -42,8 +42,8 @@ func bothFaulty(from, to string) bool {
 	return fromErr != nil && (!errors.Is(toErr, fs.ErrNotExist) || denies(from, unix.X_OK))
 }
 
-// removeAllDiffers reports the names on which the client's RemoveAll departs from that of package os on purpose.
-// That one empties "/" and ".." before it fails, may overlook a NUL, and needs the right to read the parent.
+// removeAllDiffers reports the names on which the client's RemoveAll departs from os.RemoveAll on purpose. The latter
+// empties "/" and ".." before it fails, may overlook a NUL, and needs the right to read the parent.
 func removeAllDiffers(name string) bool {
 	base := path.Base(name)
 	return base == "/" || base == ".." || base == "." && strings.HasSuffix(name, "/") || hasNUL(name) ||

@@ -55,7 +55,7 @@ func (g *generator) path() string {
 	return path
 }
 
-// mode leaves out the set-ID bits, which each server clears and inherits by rules of its own.
+// mode draws a mode. It leaves out the set-ID bits, which each server clears and inherits by rules of its own.
 func (g *generator) mode() fs.FileMode {
 	return pick[fs.FileMode](g, 0o755, 0o755, 0o700, 0o777|fs.ModeSticky, 0o644, 0o500, 0o444, 0o300, 0o200, 0)
 }
@@ -66,7 +66,8 @@ func (g *generator) flag() int {
 		flag |= pick(g, 0, 0, 0, more)
 	}
 	flag |= pick(g, 0, 0, 0, 0, 0, syscall.O_NOFOLLOW, syscall.O_DSYNC)
-	if flag&os.O_CREATE == 0 { // With it, Linux has behaved in several ways.
+	// O_DIRECTORY is never combined with O_CREATE, because versions of Linux differ on what that pair does.
+	if flag&os.O_CREATE == 0 {
 		flag |= pick(g, 0, 0, 0, 0, syscall.O_DIRECTORY)
 	}
 	return flag
@@ -84,7 +85,7 @@ func (g *generator) offset() int64 { return int64(pick(g, g.size(), g.size(), g.
 
 func (g *generator) data() []byte { return fixture.Data(pick(g, 1, 2, 3, 4), g.size()) }
 
-// time leaves out those before 1970 and after 2106, which NFSv3 cannot carry.
+// time draws a time. It leaves out those before 1970 and after 2106, which NFSv3 cannot carry.
 func (g *generator) time() time.Time {
 	return pick(g, time.Time{}, time.Unix(1, 0), time.Unix(123_456_789, 987_654_321))
 }

@@ -14,13 +14,14 @@ import (
 	"pgregory.net/rapid"
 )
 
-// A jail is a thread that works in one directory as one user. With the privilege, that directory is its root.
+// A jail is a thread that works in one directory as one user. If the process may call chroot, that directory is also
+// the thread's root.
 type jail struct {
 	chrooted bool
 	work     chan func()
 }
 
-// The main thread never ends, and /proc/self shows the root that it has, so no jail may land on it.
+// init reserves the main thread so that no jail runs on it: that thread never ends, and /proc/self shows its root.
 func init() { runtime.LockOSThread() }
 
 func newJail(t *rapid.T, dir string, u user) *jail {
@@ -35,7 +36,7 @@ func newJail(t *rapid.T, dir string, u user) *jail {
 	}()
 	t.Cleanup(func() {
 		close(j.work)
-		require.NoError(t, filepath.WalkDir(dir, unlock))
+		require.NoError(t, filepath.WalkDir(dir, makeRemovable))
 	})
 	var err error
 	j.do(func() { err = j.enter(dir, u) })
@@ -43,8 +44,8 @@ func newJail(t *rapid.T, dir string, u user) *jail {
 	return j
 }
 
-// unlock lets a directory's owner empty it.
-func unlock(name string, entry fs.DirEntry, err error) error {
+// makeRemovable lets a directory's owner empty it.
+func makeRemovable(name string, entry fs.DirEntry, err error) error {
 	if err != nil || !entry.IsDir() {
 		return err
 	}

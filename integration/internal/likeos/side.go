@@ -52,7 +52,7 @@ type outcome string
 
 const succeeded outcome = "ok"
 
-// kindOf returns the errno of err, or what stands in its place.
+// kindOf reduces err to what both sides must agree on: its errno, or a word for an error that has none.
 func kindOf(err error) outcome {
 	errno, isErrno := errors.AsType[syscall.Errno](err)
 	switch {
@@ -79,7 +79,8 @@ func dataOf(data []byte, err error) outcome {
 // setTimesEnd is later than any time that a history sets, and earlier than any that a clock does.
 var setTimesEnd = time.Unix(1e9, 0)
 
-// infoOf leaves out what each file system decides for itself: a directory's size and links, and the clock's times.
+// infoOf describes a file, without what each file system decides for itself: a directory's size and links, and times
+// that come from the clock.
 func infoOf(info fs.FileInfo, err error) outcome {
 	if err != nil {
 		return kindOf(err)
@@ -101,7 +102,8 @@ func infoOf(info fs.FileInfo, err error) outcome {
 	return outcome(text)
 }
 
-// entriesOf leaves out the types: in a directory that may be read but not searched, NFSv3 gives only names.
+// entriesOf describes a listing. It leaves out the types, because NFSv3 gives only names in a directory that may be
+// read but not searched.
 func entriesOf(entries []fs.DirEntry, err error) outcome {
 	var names []string
 	for _, entry := range entries {

@@ -46,8 +46,8 @@ func (s step) unlinking() step {
 	return s
 }
 
-// furnish gives a history something to start from.
-func furnish() []step {
+// initialSteps makes the files, links and open files that every history starts with.
+func initialSteps() []step {
 	return []step{
 		change(func(s *side) error { return s.MkdirAll(s.ctx, "d/d", 0o755) }, "MkdirAll d/d"),
 		change(func(s *side) error { return s.WriteFile(s.ctx, "d/f", []byte("inner"), 0o644) }, "WriteFile d/f"),

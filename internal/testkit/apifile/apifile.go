@@ -1,4 +1,5 @@
-// Package apifile holds an interface to its record, a file with one line for each thing that users may depend on.
+// Package apifile checks a public interface against its record, a file with one line for each thing that users may
+// depend on.
 package apifile
 
 import (
@@ -14,8 +15,8 @@ import (
 
 var update = flag.Bool("update", false, "record what is new in the interface")
 
-// Check fails the test unless the file has exactly the current lines. The flag -update records additions.
-// Nothing but editing the file records a break.
+// Check fails the test unless the file has exactly the current lines. The flag -update records additions, but a removal
+// or a change, which breaks programs, can be recorded only by editing the file.
 func Check(t *testing.T, file string, current []string) {
 	t.Helper()
 	text, err := os.ReadFile(file)

@@ -14,8 +14,8 @@ import (
 	"syscall"
 )
 
-// A Copier holds the flags of a copy and the functions that hear of its course.
-// Those may be nil, and are called concurrently.
+// A Copier holds the flags of a copy and the callbacks that report its progress. The callbacks may be nil, except for
+// OnError, and are called concurrently.
 type Copier struct {
 	// Recursive copies directories, and copies symbolic links as links.
 	Recursive bool
@@ -48,7 +48,7 @@ type Target struct {
 	taken map[string]identity
 }
 
-// NewTarget checks that p can receive so many sources.
+// NewTarget checks that p can be the target for the given number of sources.
 func NewTarget(ctx context.Context, p Path, sources int) (*Target, error) {
 	found, err := p.stat(ctx, true)
 	if err == nil && found.info.IsDir() {
@@ -143,14 +143,14 @@ func (c *Copier) copied(src *file, dst Path) {
 	}
 }
 
-// report keeps quiet after a cancellation, which fails everything under way.
+// report passes err to OnError, except after a cancellation, which makes everything under way fail.
 func (c *Copier) report(ctx context.Context, err error) {
 	if err != nil && ctx.Err() == nil {
 		c.OnError(err)
 	}
 }
 
-// failed names the file as the user knows it, or returns nil if err is nil.
+// failed wraps err with the name by which the user knows the file. It returns nil if err is nil.
 func failed(verb string, p Path, err error) error {
 	if err == nil {
 		return nil

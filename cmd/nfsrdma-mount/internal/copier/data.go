@@ -34,7 +34,8 @@ func (c *Copier) copyData(ctx context.Context, src *file, dst Path, flag int, pe
 	return nil
 }
 
-// transfer lets a file on a server drive the copy from its own pipelined buffers, and counts on the other side.
+// transfer copies the bytes. A file on a server drives the copy, so that its pipelined buffers are used, and the bytes
+// are counted on the other side.
 func (c *Copier) transfer(w io.Writer, r io.Reader) error {
 	to, isRemote := w.(io.ReaderFrom)
 	if !isRemote {
@@ -42,7 +43,8 @@ func (c *Copier) transfer(w io.Writer, r io.Reader) error {
 		return err
 	}
 	if from, isRemote := r.(io.WriterTo); isRemote {
-		// Both sides want to drive. A pipe keeps both of their windows full.
+		// Both files are on servers, so each drives its half of the copy. The pipe between them keeps both READs and
+		// WRITEs in flight.
 		pr, pw := io.Pipe()
 		done := make(chan struct{})
 		go func() {

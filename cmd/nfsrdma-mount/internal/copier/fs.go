@@ -29,7 +29,7 @@ type FS interface {
 	Lchown(ctx context.Context, name string, uid, gid int) error
 	Lchtimes(ctx context.Context, name string, atime, mtime time.Time) error
 
-	// inode returns what only this file system can read from one of its own FileInfos.
+	// inode extracts the details that depend on the file system from a FileInfo that this FS returned.
 	inode(fs.FileInfo) inode
 	// confine returns dir as the top of a tree to write into, and a function that releases it.
 	confine(dir Path) (top Path, release func(), err error)
@@ -61,7 +61,8 @@ type Path struct {
 	Follow func() (Path, error)
 }
 
-// child does not clean the result: only the file system knows what "link/.." means.
+// child returns the path of an entry of p. It does not clean the result, because only the file system knows what
+// "link/.." means.
 func (p Path) child(name string) Path {
 	join := func(dir string) string { return strings.TrimRight(dir, "/") + "/" + name }
 	return Path{FS: p.FS, Name: join(p.Name), Label: join(p.Label), Base: name}

@@ -20,7 +20,7 @@ const (
 	cleanupTimeout = 5 * time.Second
 )
 
-// copyLeaf copies anything but a directory to dst, where old is now, if it is not nil.
+// copyLeaf copies anything but a directory to dst. old is the file that is at dst now, or nil.
 func (c *Copier) copyLeaf(ctx context.Context, src *file, dst Path, old *file) error {
 	return c.put(src, dst, old, func() error {
 		switch {
@@ -115,7 +115,7 @@ func (c *Copier) writeInPlace(ctx context.Context, src *file, dst Path) error {
 	return c.copyData(ctx, src, dst, os.O_TRUNC, 0)
 }
 
-// copyFile replaces dst, where the regular file old is now, if it is not nil.
+// copyFile copies a regular file to dst. old is the regular file that is at dst now, or nil.
 func (c *Copier) copyFile(ctx context.Context, src *file, dst Path, old *file) error {
 	if old != nil && c.HardLinks && old.inode().links > 1 {
 		old = nil // cp -a unlinks such a file instead of writing to it, so its mode does not protect it.
@@ -152,7 +152,7 @@ func (c *Copier) copyFile(ctx context.Context, src *file, dst Path, old *file) e
 	})
 }
 
-// checkWritable respects a write-protected file, which a rename would not.
+// checkWritable fails for a write-protected file, which the rename would otherwise replace.
 func checkWritable(ctx context.Context, p Path) error {
 	f, err := p.FS.OpenFile(ctx, p.Name, os.O_WRONLY, 0)
 	if err != nil {
@@ -184,7 +184,8 @@ func (c *Copier) copyLink(ctx context.Context, src *file, dst Path, old *file) e
 	return replace(ctx, dst, create)
 }
 
-// replace has create make a file under a temporary name, and renames that to dst or removes it.
+// replace calls create to make a file under a temporary name. It then renames that to dst, or removes it after an
+// error.
 func replace(ctx context.Context, dst Path, create func(temp Path) error) error {
 	temp := dst
 	temp.Name = dst.beside(".nfsrdma-" + rand.Text()) // Without the target's name, which may fill NAME_MAX.

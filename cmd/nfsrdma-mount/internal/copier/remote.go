@@ -65,5 +65,6 @@ func (r remote) inode(info fs.FileInfo) inode {
 	}
 }
 
-// confine has no os.Root to offer, so a tree on a server relies on the walk, which follows no link.
+// confine cannot enforce anything on a server, which has no os.Root. The tree relies on the walk, which follows no
+// link.
 func (remote) confine(dir Path) (Path, func(), error) { return dir, func() {}, nil }

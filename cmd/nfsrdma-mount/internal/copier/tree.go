@@ -62,7 +62,7 @@ func (c *Copier) copyTree(ctx context.Context, src *file, dst Path) error {
 	return err
 }
 
-// refuseIntoItself looks for src at dst and above it.
+// refuseIntoItself fails if src is dst or one of its ancestors, since such a copy would never end.
 func refuseIntoItself(ctx context.Context, src *file, dst Path) error {
 	at, err := dst.stat(ctx, true)
 	if err == nil && at.is(src) {
@@ -161,7 +161,7 @@ func admit(dir Path, entry fs.DirEntry, seen map[string]bool) (*file, error) {
 
 func (t *tree) descend(ctx context.Context, src *file, dst Path, depth int) error {
 	if depth > maxDepth {
-		// Going on with its siblings could take for ever too.
+		// The whole tree ends here, because the directory's siblings could be endless too.
 		return fmt.Errorf("giving up on '%s': the source is more than %d directories deep", t.top.Label, maxDepth)
 	}
 	if src.is(t.top) {
@@ -180,8 +180,8 @@ func (t *tree) startLeaf(ctx context.Context, src *file, dir directory) {
 	case t.HardLinks && src.inode().links > 1:
 		t.report(ctx, t.leaf(ctx, src, dir, t.copyOrLink))
 	case src.isLink():
-		// On the walker, so that no link appears between its check of a name and its use of it,
-		// even where the target takes two spellings for one name.
+		// This runs on the walking goroutine, so that no link can appear between the walk's check of a name and its use
+		// of it, even where the target treats two spellings as one name.
 		t.report(ctx, t.leaf(ctx, src, dir, t.copyLeaf))
 	default:
 		t.files.Go(func() error {
@@ -225,5 +225,5 @@ func (t *tree) copyOrLink(ctx context.Context, src *file, dst Path, old *file) e
 	})
 }
 
-// isReplaced reports whether a copy takes the place of old. It is written into a device or a pipe instead.
+// isReplaced reports whether a copy takes the place of old. A device or a pipe is not replaced, but written into.
 func isReplaced(old *file) bool { return old.info.Mode().IsRegular() || old.isLink() }

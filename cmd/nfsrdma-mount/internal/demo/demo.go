@@ -24,7 +24,7 @@ const (
 // A Demo is a file or tree that is ready for round trips.
 type Demo struct {
 	original *inventory
-	room     int64
+	maxBytes int64
 	// sample is the temporary directory of generated data, if there is one.
 	sample string
 }
@@ -35,10 +35,10 @@ type Result struct {
 	Out, Back time.Duration
 }
 
-// New prepares path, or generated data if path is empty, for a server that may hold room bytes.
+// New prepares path, or generated data if path is empty, for a server that may hold maxBytes.
 // The caller must close the Demo.
-func New(ctx context.Context, path string, room int64) (*Demo, error) {
-	d := &Demo{room: room}
+func New(ctx context.Context, path string, maxBytes int64) (*Demo, error) {
+	d := &Demo{maxBytes: maxBytes}
 	var err error
 	if path != "" {
 		path, err = filepath.EvalSymlinks(path)
@@ -46,7 +46,7 @@ func New(ctx context.Context, path string, room int64) (*Demo, error) {
 		path, err = d.sample, generate(d.sample)
 	}
 	if err == nil {
-		d.original, err = survey(ctx, path, room)
+		d.original, err = newInventory(ctx, path, maxBytes)
 	}
 	if err != nil {
 		_ = d.Close()
@@ -63,8 +63,9 @@ func (d *Demo) Close() error { return os.RemoveAll(d.sample) }
 
 // RoundTrip copies with c to a new server and back. It sets the ports in options, and c's Recursive and OnError.
 func (d *Demo) RoundTrip(ctx context.Context, c copier.Copier, options nfsrdma.Options) (result Result, err error) {
-	runtime.GC() // The last trip's server has not left room for this one until then.
-	s, err := embedded.Start(embedded.Config{Host: loopback, MaxBytes: d.room})
+	// The memory of the previous round trip's server must be freed first, or two servers' data would be held at once.
+	runtime.GC()
+	s, err := embedded.Start(embedded.Config{Host: loopback, MaxBytes: d.maxBytes})
 	if err != nil {
 		return Result{}, err
 	}
@@ -81,15 +82,16 @@ func (d *Demo) RoundTrip(ctx context.Context, c copier.Copier, options nfsrdma.O
 	if result.Out, err = timeCopy(ctx, c, copier.Local(d.original.top), remote); err != nil {
 		return Result{}, err
 	}
-	if result.Back, err = d.bringBack(ctx, c, remote); err != nil {
+	if result.Back, err = d.copyBack(ctx, c, remote); err != nil {
 		return Result{}, err
 	}
 	result.Stats, _ = nfsrdma.StatsOf(client.Transport())
 	return result, nil
 }
 
-// bringBack makes its directory only now, in case that lies inside the original.
-func (d *Demo) bringBack(ctx context.Context, c copier.Copier, remote copier.Path) (took time.Duration, err error) {
+// copyBack copies remote to a temporary directory and compares it with the original. The directory is made only now,
+// because it might lie inside the original and would have been copied with it.
+func (d *Demo) copyBack(ctx context.Context, c copier.Copier, remote copier.Path) (took time.Duration, err error) {
 	dir, err := os.MkdirTemp("", "nfsrdma-demo-")
 	if err != nil {
 		return 0, err
@@ -99,14 +101,14 @@ func (d *Demo) bringBack(ctx context.Context, c copier.Copier, remote copier.Pat
 	if took, err = timeCopy(ctx, c, remote, copier.Local(back)); err != nil {
 		return 0, err
 	}
-	copied, err := survey(ctx, back, d.room)
+	copied, err := newInventory(ctx, back, d.maxBytes)
 	if err != nil {
 		return 0, err
 	}
 	return took, d.original.compare(ctx, copied)
 }
 
-// timeCopy stops at the first error.
+// timeCopy copies src to dst recursively and returns how long that took. It stops at the first error.
 func timeCopy(ctx context.Context, c copier.Copier, src, dst copier.Path) (time.Duration, error) {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
@@ -120,7 +122,7 @@ func timeCopy(ctx context.Context, c copier.Copier, src, dst copier.Path) (time.
 	return time.Since(start), context.Cause(ctx)
 }
 
-// removeAll also removes the copies of read-only directories.
+// removeAll is os.RemoveAll for a tree that may hold read-only directories.
 func removeAll(top string) error {
 	_ = filepath.WalkDir(top, func(name string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.IsDir() {

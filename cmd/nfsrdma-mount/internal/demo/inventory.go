@@ -25,8 +25,8 @@ type inventory struct {
 	bytes int64
 }
 
-// survey lists top, and stops as soon as the server would need more than limit bytes for it.
-func survey(ctx context.Context, top string, limit int64) (*inventory, error) {
+// newInventory lists top, and stops as soon as the server would need more than limit bytes for it.
+func newInventory(ctx context.Context, top string, limit int64) (*inventory, error) {
 	inv := &inventory{top: top, types: map[string]fs.FileMode{}}
 	return inv, filepath.WalkDir(top, func(name string, entry fs.DirEntry, err error) error {
 		if err == nil {

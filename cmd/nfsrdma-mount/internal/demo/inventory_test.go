@@ -26,9 +26,9 @@ func TestCompareNoticesEveryKindOfDifference(t *testing.T) {
 				require.NoError(t, os.Symlink("file", dir+"/link"))
 			}
 			compare := func() error {
-				a, err := survey(t.Context(), "a", 1<<30)
+				a, err := newInventory(t.Context(), "a", 1<<30)
 				require.NoError(t, err)
-				b, err := survey(t.Context(), "b", 1<<30)
+				b, err := newInventory(t.Context(), "b", 1<<30)
 				require.NoError(t, err)
 				return a.compare(t.Context(), b)
 			}

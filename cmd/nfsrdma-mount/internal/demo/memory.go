@@ -6,12 +6,12 @@ import (
 	"strings"
 )
 
-// assumedMemory stands in where the system does not say what is free.
+// assumedMemory is the free memory that is assumed if the system does not report it.
 const assumedMemory = 4 << 30
 
-// Room returns how much the embedded server may hold: a third of the free memory, because a file takes more than its
+// MaxBytes returns how much the embedded server may hold: a third of the free memory, because a file takes more than its
 // size while it grows and the garbage collector lags.
-func Room() int64 {
+func MaxBytes() int64 {
 	free := int64(assumedMemory)
 	if kib, ok := numberAfter("/proc/meminfo", "MemAvailable:"); ok {
 		free = kib << 10
@@ -22,6 +22,7 @@ func Room() int64 {
 	return free / 3
 }
 
+// numberAfter returns the number that follows key in a file.
 func numberAfter(file, key string) (n int64, ok bool) {
 	text, err := os.ReadFile(file)
 	if err != nil {

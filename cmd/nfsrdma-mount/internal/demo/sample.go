@@ -10,7 +10,7 @@ import (
 // sampleSizes lie on both sides of the inline threshold and of one transfer, and need every length of XDR pad.
 var sampleSizes = []int{0, 1, 1022, 4095, 4097, 65_539, 1<<20 + 1, 8<<20 + 3}
 
-// sampleNames is enough small files for their listing to need a Reply chunk.
+// sampleNames is the number of small files, which is enough for their listing to need a Reply chunk.
 const sampleNames = 64
 
 // generate writes the sample tree into dir.

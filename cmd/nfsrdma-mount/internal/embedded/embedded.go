@@ -56,7 +56,8 @@ func listen(service string, start func(string) (string, error), host string, por
 	bound, err := start(address)
 	if err != nil {
 		if e, ok := errors.AsType[*net.OpError](err); ok {
-			err = e.Err // Without the address again.
+			// The OpError is unwrapped because it would repeat the address.
+			err = e.Err
 		}
 		return netip.AddrPort{}, fmt.Errorf("cannot listen for %s on %s: %w", service, address, err)
 	}

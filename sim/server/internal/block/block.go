@@ -11,7 +11,8 @@ import (
 const (
 	minShift, maxShift = 6, 25
 
-	// A large block has slack, so that a power of two of data stays in its class with the headers of its call.
+	// Blocks of 1<<slackShift bytes and more have slack extra bytes, so that a payload whose size is a power of two
+	// fits in that size class together with the headers of its call.
 	slack      = 1024
 	slackShift = 15
 )
@@ -79,8 +80,8 @@ func (b *Block) Release() {
 	}
 }
 
-// Resize trades a reference to b, which may be nil, for the only reference to a block of n bytes that starts with
-// b's. Added bytes are arbitrary. If it must copy, it makes room for at least room bytes.
+// Resize consumes a reference to b, which may be nil, and returns the only reference to a block of n bytes that starts
+// with b's data. Added bytes are arbitrary. If it must copy, the new block has capacity for at least room bytes.
 func (b *Block) Resize(n, room int) *Block {
 	if b != nil && b.refs.Load() == 1 && n <= cap(b.Data) && max(n, room) >= cap(b.Data)/2 {
 		b.Data = b.Data[:n]
@@ -95,7 +96,7 @@ func (b *Block) Resize(n, room int) *Block {
 	return fresh
 }
 
-// A Span is bytes that do not change while it holds its reference.
+// A Span is a range of bytes with a reference to their block. The bytes do not change while the reference is held.
 type Span struct {
 	Data []byte
 	// Block is nil if Data is not pooled.

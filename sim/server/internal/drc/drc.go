@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// summed is how much of the arguments tells apart two calls with one XID.
-	summed = 256
+	// checksumBytes is how many bytes of the arguments are checksummed, to tell apart two calls with the same XID.
+	checksumBytes = 256
 	// Entries are made in batches, with room for any cached NFS reply, so that a call allocates nothing.
 	batch, usualReply = 256, 304
 )
@@ -26,11 +26,11 @@ type Key struct {
 
 // NewKey returns the key of a call.
 func NewKey(host string, xid uint32, procedure rpc.Procedure, args []byte) Key {
-	sum := crc32.Checksum(args[:min(len(args), summed)], castagnoli)
+	sum := crc32.Checksum(args[:min(len(args), checksumBytes)], castagnoli)
 	return Key{host: host, procedure: procedure, xid: xid, length: uint32(len(args)), sum: sum}
 }
 
-// An Entry is the place of one call's reply.
+// An Entry holds the reply to one call, once that call has finished.
 type Entry struct {
 	key     Key
 	reply   []byte
@@ -68,7 +68,7 @@ func (c *Cache) Begin(key Key, b []byte) (*Entry, []byte) {
 			return nil, append(b, e.reply...)
 		}
 		if !known {
-			if e = c.vacate(); e != nil {
+			if e = c.takeEntry(); e != nil {
 				e.key, e.running = key, true
 				c.byKey[key] = e
 				return e, b
@@ -78,8 +78,9 @@ func (c *Cache) Begin(key Key, b []byte) (*Entry, []byte) {
 	}
 }
 
-// vacate returns an unused entry, or nil if all of them are running.
-func (c *Cache) vacate() *Entry {
+// takeEntry returns an unused entry, evicting the oldest reply if the cache is full. It returns nil if the calls of all
+// entries are still running.
+func (c *Cache) takeEntry() *Entry {
 	if len(c.ring) < c.size {
 		if len(c.unused) == 0 {
 			c.unused = make([]Entry, batch)

@@ -26,7 +26,7 @@ func (fs *FS) Setattr(u User, a nfs3.SetattrArgs) (r nfs3.WccRes) {
 func (fs *FS) setattr(u User, n *inode, s *nfs3.SetAttr) nfs3.Status {
 	status := cmp.Or(checkValues(s), u.checkOwner(n, s), u.checkTime(n, s.Atime), u.checkTime(n, s.Mtime))
 	if s.SetSize {
-		status = cmp.Or(u.open(mayWrite, n), status)
+		status = cmp.Or(u.checkFile(mayWrite, n), status)
 	}
 	if status == nfs3.OK {
 		fs.apply(u, n, s)

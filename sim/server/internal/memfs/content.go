@@ -9,7 +9,8 @@ import (
 const (
 	// blockSize is the usual transfer size, so that one READ or WRITE is one block.
 	blockSize = 1 << 20
-	// minAdopted is the least data that is worth the buffer that its call came in.
+	// minAdopted is the smallest WRITE for which a file adopts the call's buffer, that is, keeps it instead of copying
+	// from it.
 	minAdopted = 32 << 10
 )
 
@@ -18,11 +19,12 @@ var zeros [blockSize]byte
 
 // content is the data of a regular file. Blocks are copied on write while a reply or the stable image shares them.
 type content struct {
-	// blocks are keyed by offset over blockSize. What a block lacks of that size, or a missing one, is a hole.
+	// blocks are keyed by offset divided by blockSize. A missing block is a hole, and so is the rest of a short one.
 	blocks     map[uint64]*block.Block
 	size, used uint64
 
-	// stable has what a crash leaves of each block that was written UNSTABLE, or nil for a hole.
+	// stable holds, for each block that was written UNSTABLE, the version that a crash brings back, which is nil for a
+	// hole. stableSize is the size that a crash brings back.
 	stable     map[uint64]*block.Block
 	stableSize uint64
 }
@@ -95,7 +97,7 @@ func (c *content) write(offset uint64, data block.Span, stable bool) {
 	}
 }
 
-// overwrite trades b for a block that has part at e.
+// overwrite consumes the reference to b, and returns a block with the same data except that extent e holds part.
 func (c *content) overwrite(b *block.Block, e extent, part block.Span) *block.Block {
 	had := b.Len()
 	if part.Block != nil && e.end >= had {
@@ -122,7 +124,7 @@ func (c *content) truncate(size uint64) {
 	c.size, c.stableSize = size, size
 }
 
-// cut drops what blocks hold from size on, and returns how much that was.
+// cut drops the data in blocks from offset size on, and returns the number of bytes dropped.
 func cut(blocks map[uint64]*block.Block, size uint64) (dropped uint64) {
 	for index, b := range blocks {
 		start, had := index*blockSize, uint64(b.Len())

@@ -7,8 +7,8 @@ import (
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 )
 
-// A blueprint describes a file to be made.
-type blueprint struct {
+// A fileSpec describes a file to be made.
+type fileSpec struct {
 	kind   nfs3.FileType
 	attr   nfs3.SetAttr
 	rdev   nfs3.Device
@@ -18,13 +18,14 @@ type blueprint struct {
 	verifier  uint64
 	// refusal, unless it is OK, is why the file cannot be made even if its name is free.
 	refusal nfs3.Status
-	// reuse, if set, decides about a file that has the name already.
+	// reuse, if set, is called when the name exists already, and returns the status of the call. Without it the status
+	// is ErrExist.
 	reuse func(*inode) nfs3.Status
 }
 
 // Create is CREATE.
 func (fs *FS) Create(u User, a nfs3.CreateArgs) nfs3.CreateRes {
-	b := blueprint{kind: nfs3.TypeReg, attr: a.Attr, exclusive: a.Mode == nfs3.Exclusive, verifier: a.Verifier}
+	b := fileSpec{kind: nfs3.TypeReg, attr: a.Attr, exclusive: a.Mode == nfs3.Exclusive, verifier: a.Verifier}
 	b.reuse = func(n *inode) nfs3.Status {
 		switch {
 		case a.Mode == nfs3.Exclusive && n.exclusive && n.verifier == a.Verifier:
@@ -41,12 +42,12 @@ func (fs *FS) Create(u User, a nfs3.CreateArgs) nfs3.CreateRes {
 
 // Mkdir is MKDIR.
 func (fs *FS) Mkdir(u User, a nfs3.MkdirArgs) nfs3.CreateRes {
-	return fs.create(u, &a.Where, &blueprint{kind: nfs3.TypeDir, attr: a.Attr})
+	return fs.create(u, &a.Where, &fileSpec{kind: nfs3.TypeDir, attr: a.Attr})
 }
 
 // Symlink is SYMLINK.
 func (fs *FS) Symlink(u User, a nfs3.SymlinkArgs, target []byte) nfs3.CreateRes {
-	b := blueprint{kind: nfs3.TypeLnk, attr: a.Attr, target: target}
+	b := fileSpec{kind: nfs3.TypeLnk, attr: a.Attr, target: target}
 	switch {
 	case len(target) > nfs3.MaxPath:
 		b.refusal = nfs3.ErrNameTooLong
@@ -58,7 +59,7 @@ func (fs *FS) Symlink(u User, a nfs3.SymlinkArgs, target []byte) nfs3.CreateRes 
 
 // Mknod is MKNOD.
 func (fs *FS) Mknod(u User, a nfs3.MknodArgs) nfs3.CreateRes {
-	b := blueprint{kind: a.Type, attr: a.Attr, rdev: a.Rdev}
+	b := fileSpec{kind: a.Type, attr: a.Attr, rdev: a.Rdev}
 	switch a.Type {
 	case nfs3.TypeSock, nfs3.TypeFIFO:
 	case nfs3.TypeBlk, nfs3.TypeChr:
@@ -71,7 +72,7 @@ func (fs *FS) Mknod(u User, a nfs3.MknodArgs) nfs3.CreateRes {
 	return fs.create(u, &a.Where, &b)
 }
 
-func (fs *FS) create(u User, where *nfs3.DirOp, b *blueprint) (r nfs3.CreateRes) {
+func (fs *FS) create(u User, where *nfs3.DirOp, b *fileSpec) (r nfs3.CreateRes) {
 	r.Status, r.DirWcc = fs.change(&where.Dir, func(dir *inode) nfs3.Status {
 		n, status := u.find(dir, where.Name)
 		switch {
@@ -88,7 +89,7 @@ func (fs *FS) create(u User, where *nfs3.DirOp, b *blueprint) (r nfs3.CreateRes)
 			}
 		}
 		if status == nfs3.OK {
-			r.File, r.Attr = fs.handle(n), n.post()
+			r.File, r.Attr = fs.handle(n), n.postOp()
 		}
 		return status
 	})
@@ -107,7 +108,7 @@ func (fs *FS) checkNewEntry(u User, dir *inode, name string, extra int) nfs3.Sta
 }
 
 // build makes the inode of a new entry of dir.
-func (fs *FS) build(u User, dir *inode, b *blueprint) *inode {
+func (fs *FS) build(u User, dir *inode, b *fileSpec) *inode {
 	n := fs.newInode(b.kind)
 	n.attr.UID, n.attr.GID, n.attr.Rdev = u.UID, u.GID, b.rdev
 	inherit := dir.attr.Mode & setGID

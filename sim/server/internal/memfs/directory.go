@@ -91,18 +91,18 @@ func (n *inode) child(name string) *inode {
 	return nil
 }
 
-// Readdir is READDIR and READDIRPLUS. It gives take the entries after cookie until take refuses one.
-// Cookies need no verifier.
+// Readdir is READDIR and READDIRPLUS. It calls take for each entry after cookie until take returns false. Cookies stay
+// valid for ever, so they need no verifier.
 func (fs *FS) Readdir(u User, dir nfs3.Handle, cookie uint64, take func(nfs3.EntryPlus) bool) (r nfs3.ReaddirRes) {
 	r.Status, r.Attr = fs.inspect(&dir, func(n *inode) nfs3.Status {
-		if status := u.enter(mayRead, n); status != nfs3.OK {
+		if status := u.checkDir(mayRead, n); status != nfs3.OK {
 			return status
 		}
 		searchable := u.may(mayExecute, n)
 		for e := range n.entries(cookie) {
 			plus := nfs3.EntryPlus{Entry: nfs3.Entry{FileID: e.inode.attr.FileID, Name: e.name, Cookie: e.cookie}}
 			if searchable {
-				plus.Attr, plus.File = e.inode.post(), fs.handle(e.inode)
+				plus.Attr, plus.File = e.inode.postOp(), fs.handle(e.inode)
 			}
 			if !take(plus) {
 				break

@@ -20,7 +20,8 @@ const (
 	maxFileSize = math.MaxInt64
 	pageSize    = 4096
 
-	// What an inode, and a directory entry besides its name, count against the size cap.
+	// inodeCost is the bytes that an inode counts against the capacity, and entryCost those of a directory entry
+	// besides its name.
 	inodeCost, entryCost = 384, 128
 
 	handleSize = 16
@@ -48,7 +49,8 @@ type inode struct {
 	content content
 	dir     *directory
 	target  []byte
-	// exclusive says that the file is as an exclusive CREATE with this verifier left it.
+	// exclusive is set from an exclusive CREATE with this verifier until the file first changes. Until then a repeat of
+	// that CREATE succeeds.
 	exclusive bool
 	verifier  uint64
 }
@@ -127,8 +129,8 @@ func (fs *FS) destroy(n *inode) {
 	delete(fs.inodes, n.attr.FileID)
 }
 
-// post returns the attributes of n, which are absent if n is nil.
-func (n *inode) post() nfs3.PostOpAttr {
+// postOp returns the attributes of n, which are absent if n is nil.
+func (n *inode) postOp() nfs3.PostOpAttr {
 	if n == nil {
 		return nfs3.PostOpAttr{}
 	}
@@ -139,9 +141,9 @@ func (n *inode) post() nfs3.PostOpAttr {
 	return a
 }
 
-// pre is post for the first half of wcc data.
-func (n *inode) pre() nfs3.PreOpAttr {
-	a := n.post()
+// preOp returns the attributes of n that wcc data reports from before an operation.
+func (n *inode) preOp() nfs3.PreOpAttr {
+	a := n.postOp()
 	return nfs3.PreOpAttr{Present: a.Present, Size: a.Size, Mtime: a.Mtime, Ctime: a.Ctime}
 }
 
@@ -150,14 +152,15 @@ func (fs *FS) change(h *nfs3.Handle, do func(*inode) nfs3.Status) (nfs3.Status, 
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	n, status := fs.resolve(h)
-	before := n.pre()
+	before := n.preOp()
 	if status == nfs3.OK {
 		status = do(n)
 	}
-	return status, nfs3.Wcc{Before: before, After: n.post()}
+	return status, nfs3.Wcc{Before: before, After: n.postOp()}
 }
 
-// inspect is change for operations that change nothing.
+// inspect runs do, unless it is nil, on the file of h under the read lock, and returns its status with the file's
+// attributes.
 func (fs *FS) inspect(h *nfs3.Handle, do func(*inode) nfs3.Status) (nfs3.Status, nfs3.PostOpAttr) {
 	fs.mu.RLock()
 	defer fs.mu.RUnlock()
@@ -165,10 +168,10 @@ func (fs *FS) inspect(h *nfs3.Handle, do func(*inode) nfs3.Status) (nfs3.Status,
 	if status == nfs3.OK && do != nil {
 		status = do(n)
 	}
-	return status, n.post()
+	return status, n.postOp()
 }
 
-// Fsstat is FSSTAT. Files and bytes draw on the same room.
+// Fsstat is FSSTAT. Files and bytes share one capacity, so the number of free files follows from the free bytes.
 func (fs *FS) Fsstat(h nfs3.Handle) (r nfs3.FsstatRes) {
 	r.Status, r.Attr = fs.inspect(&h, func(*inode) nfs3.Status {
 		r.FreeBytes, r.FreeFiles = fs.free(), fs.free()/(inodeCost+entryCost)

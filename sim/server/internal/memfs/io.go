@@ -8,7 +8,7 @@ import (
 // Read is READ. It appends the data to spans, which the caller releases.
 func (fs *FS) Read(u User, a nfs3.RangeArgs, spans []block.Span) (r nfs3.ReadRes, _ []block.Span) {
 	r.Status, r.Attr = fs.inspect(&a.File, func(n *inode) nfs3.Status {
-		if status := u.open(mayRead, n); status != nfs3.OK {
+		if status := u.checkFile(mayRead, n); status != nfs3.OK {
 			return status
 		}
 		left := n.content.size - min(a.Offset, n.content.size)
@@ -24,7 +24,7 @@ func (fs *FS) Read(u User, a nfs3.RangeArgs, spans []block.Span) (r nfs3.ReadRes
 func (fs *FS) Write(u User, a nfs3.WriteArgs, data block.Span) (r nfs3.WriteRes) {
 	r.Status, r.Wcc = fs.change(&a.File, func(n *inode) nfs3.Status {
 		length := uint64(len(data.Data))
-		switch status := u.open(mayWrite, n); {
+		switch status := u.checkFile(mayWrite, n); {
 		case status != nfs3.OK:
 			return status
 		case a.Offset > maxFileSize-length:
@@ -40,7 +40,7 @@ func (fs *FS) Write(u User, a nfs3.WriteArgs, data block.Span) (r nfs3.WriteRes)
 	return r
 }
 
-// editContent runs edit, and does what follows from any change to a file's data.
+// editContent runs edit, which changes a file's data, and then updates the space in use, the times and the set-ID bits.
 func (fs *FS) editContent(u User, n *inode, edit func()) {
 	fs.used -= n.content.used
 	edit()
@@ -54,7 +54,7 @@ func (fs *FS) editContent(u User, n *inode, edit func()) {
 // Commit is COMMIT. It covers the whole file, whatever the range.
 func (fs *FS) Commit(u User, a nfs3.RangeArgs) (r nfs3.CommitRes) {
 	r.Status, r.Wcc = fs.change(&a.File, func(n *inode) nfs3.Status {
-		status := u.open(mayWrite, n)
+		status := u.checkFile(mayWrite, n)
 		if status == nfs3.OK {
 			n.content.commit()
 			r.Verifier = fs.verifier

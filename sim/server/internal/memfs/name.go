@@ -9,7 +9,7 @@ import (
 
 // find looks name up in dir. A good name that is not there gives nil and OK.
 func (u User) find(dir *inode, name string) (*inode, nfs3.Status) {
-	switch status := u.enter(mayExecute, dir); {
+	switch status := u.checkDir(mayExecute, dir); {
 	case status != nfs3.OK:
 		return nil, status
 	case len(name) > maxName:
@@ -31,7 +31,7 @@ func (u User) findExisting(dir *inode, name string) (*inode, nfs3.Status) {
 
 func isDots(name string) bool { return name == "." || name == ".." }
 
-// link makes name in dir mean n. An entry that it replaces keeps its cookie, so a listing sees the name once.
+// link adds an entry for n to dir. An entry that it replaces keeps its cookie, so a listing sees the name once.
 func (fs *FS) link(dir *inode, name string, n *inode) {
 	if e := dir.dir.byName[name]; e != nil {
 		fs.dropLink(dir, e.inode)
@@ -71,7 +71,7 @@ func (fs *FS) Lookup(u User, a nfs3.DirOp) (r nfs3.LookupRes) {
 	r.Status, r.DirAttr = fs.inspect(&a.Dir, func(dir *inode) nfs3.Status {
 		n, status := u.findExisting(dir, a.Name)
 		if status == nfs3.OK {
-			r.File, r.Attr = fs.handle(n), n.post()
+			r.File, r.Attr = fs.handle(n), n.postOp()
 		}
 		return status
 	})
@@ -85,7 +85,7 @@ func (fs *FS) Link(u User, a nfs3.LinkArgs) (r nfs3.LinkRes) {
 		if status = cmp.Or(status, fs.checkLink(u, dir, a.Link.Name, n)); status == nfs3.OK {
 			fs.link(dir, a.Link.Name, n)
 		}
-		r.Attr = n.post()
+		r.Attr = n.postOp()
 		return status
 	})
 	return r
@@ -120,7 +120,7 @@ func (fs *FS) remove(u User, a *nfs3.DirOp, wantDir bool) (r nfs3.WccRes) {
 		case wantDir && isDots(a.Name):
 			return nfs3.ErrInval
 		}
-		if status = cmp.Or(u.checkUnlink(dir, n), checkVictim(n, wantDir)); status == nfs3.OK {
+		if status = cmp.Or(u.checkUnlink(dir, n), checkRemovable(n, wantDir)); status == nfs3.OK {
 			fs.unlink(dir, a.Name)
 		}
 		return status
@@ -138,8 +138,8 @@ func (u User) checkUnlink(dir, n *inode) nfs3.Status {
 	return nfs3.OK
 }
 
-// checkVictim checks that n is of the kind that an operation can remove or replace.
-func checkVictim(n *inode, wantDir bool) nfs3.Status {
+// checkRemovable checks that n is of the kind that an operation can remove or replace.
+func checkRemovable(n *inode, wantDir bool) nfs3.Status {
 	switch {
 	case wantDir && n.dir == nil:
 		return nfs3.ErrNotDir

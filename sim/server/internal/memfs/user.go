@@ -42,9 +42,9 @@ func (u User) may(rights uint32, n *inode) bool {
 	return mode&rights == rights
 }
 
-// open checks that n is a regular file whose data u may read or write. The owner always may, because the server
+// checkFile checks that n is a regular file whose data u may read or write. The owner always may, because the server
 // cannot know what the mode was when the client opened the file; and to execute a file is to read it (RFC 1813 §4.4).
-func (u User) open(right uint32, n *inode) nfs3.Status {
+func (u User) checkFile(right uint32, n *inode) nfs3.Status {
 	switch {
 	case n.dir != nil:
 		return nfs3.ErrIsDir
@@ -56,8 +56,8 @@ func (u User) open(right uint32, n *inode) nfs3.Status {
 	return nfs3.ErrAcces
 }
 
-// enter checks that n is a directory on which u has rights.
-func (u User) enter(rights uint32, n *inode) nfs3.Status {
+// checkDir checks that n is a directory on which u has rights.
+func (u User) checkDir(rights uint32, n *inode) nfs3.Status {
 	switch {
 	case n.dir == nil:
 		return nfs3.ErrNotDir
@@ -90,18 +90,18 @@ func (n *inode) dropPrivilege() {
 // Access is ACCESS.
 func (fs *FS) Access(u User, a nfs3.AccessArgs) (r nfs3.AccessRes) {
 	r.Status, r.Attr = fs.inspect(&a.File, func(n *inode) nfs3.Status {
-		grant := func(access, rights uint32) {
+		allow := func(access, rights uint32) {
 			if u.may(rights, n) {
 				r.Access |= access & a.Access
 			}
 		}
-		grant(nfs3.AccessRead, mayRead)
+		allow(nfs3.AccessRead, mayRead)
 		if n.dir != nil {
-			grant(nfs3.AccessLookup, mayExecute)
-			grant(nfs3.AccessModify|nfs3.AccessExtend|nfs3.AccessDelete, mayWrite|mayExecute)
+			allow(nfs3.AccessLookup, mayExecute)
+			allow(nfs3.AccessModify|nfs3.AccessExtend|nfs3.AccessDelete, mayWrite|mayExecute)
 		} else {
-			grant(nfs3.AccessExecute, mayExecute)
-			grant(nfs3.AccessModify|nfs3.AccessExtend, mayWrite)
+			allow(nfs3.AccessExecute, mayExecute)
+			allow(nfs3.AccessModify|nfs3.AccessExtend, mayWrite)
 		}
 		return nfs3.OK
 	})

@@ -28,7 +28,7 @@ type mountd struct {
 // Mount returns version 3 of the MOUNT program, with fs under the path export.
 func Mount(fs *memfs.FS, export string) svc.Program {
 	m := &mountd{fs: fs, export: export}
-	return svc.Program{Number: mount3.Program, Version: mount3.Version, Serve: m.serve, Prompt: true}
+	return svc.Program{Number: mount3.Program, Version: mount3.Version, Serve: m.serve, NonBlocking: true}
 }
 
 func (m *mountd) serve(c *svc.Call) rpc.AcceptStat {

@@ -18,11 +18,11 @@ type nfs struct {
 // NFS returns version 3 of the NFS program.
 func NFS(fs *memfs.FS, maxPayload int) svc.Program {
 	s := &nfs{fs: fs, maxPayload: uint32(maxPayload)}
-	return svc.Program{Number: nfs3.Program, Version: nfs3.Version, Serve: s.serve, Cached: changes, Prompt: true}
+	return svc.Program{Number: nfs3.Program, Version: nfs3.Version, Serve: s.serve, Cached: notIdempotent, NonBlocking: true}
 }
 
-// changes reports whether running a procedure again could fail, or undo a later call.
-func changes(procedure uint32) bool {
+// notIdempotent reports whether running a procedure again could fail, or undo a later call.
+func notIdempotent(procedure uint32) bool {
 	p := nfs3.Proc(procedure)
 	return p == nfs3.ProcSetattr || nfs3.ProcWrite <= p && p <= nfs3.ProcLink
 }
@@ -33,7 +33,7 @@ func user(c *svc.Call) memfs.User {
 
 type result interface{ Append([]byte) []byte }
 
-// run decodes the arguments of c, and encodes what do makes of them.
+// run decodes the arguments of c, calls do with them, and appends its result to the reply.
 func run[Args any, Result result](
 	c *svc.Call, parse func(*Args, *xdr.Decoder), do func(memfs.User, Args) Result,
 ) rpc.AcceptStat {

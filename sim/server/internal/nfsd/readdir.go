@@ -33,7 +33,8 @@ func (s *nfs) list(c *svc.Call, args nfs3.ReaddirArgs, encode func(nfs3.EntryPlu
 	const statusSize = 4
 	start := len(c.Reply)
 	limit := start + statusSize + int(min(args.Count, s.maxPayload)) - nfs3.DirEndSize
-	b := nfs3.ReaddirRes{Attr: nfs3.PostOpAttr{Present: true}}.Append(c.Reply) // Room for the real one.
+	// This placeholder reserves room for the status and attributes, which are known only after the listing.
+	b := nfs3.ReaddirRes{Attr: nfs3.PostOpAttr{Present: true}}.Append(c.Reply)
 	first, eof := len(b), true
 	r := s.fs.Readdir(user(c), args.Dir, args.Cookie, func(e nfs3.EntryPlus) bool {
 		before := len(b)

@@ -23,8 +23,8 @@ type Program struct {
 	Serve func(*Call) rpc.AcceptStat
 	// Cached, if set, says which procedures must not run twice. Their replies have no Bulk.
 	Cached func(procedure uint32) bool
-	// Prompt promises that Serve waits for nothing, so that it may run on a connection's reader.
-	Prompt bool
+	// NonBlocking promises that Serve never waits, so that it may run on the goroutine that reads a connection.
+	NonBlocking bool
 }
 
 type registered struct {
@@ -76,13 +76,13 @@ func (d *Dispatcher) peek(message []byte) (*registered, uint32) {
 // MayWait reports whether serving message could take arbitrarily long.
 func (d *Dispatcher) MayWait(message []byte) bool {
 	p, _ := d.peek(message)
-	return p != nil && !p.Prompt
+	return p != nil && !p.NonBlocking
 }
 
 // Immediate reports whether serving message waits for nothing at all, not even for a duplicate that is running.
 func (d *Dispatcher) Immediate(message []byte) bool {
 	p, procedure := d.peek(message)
-	return p != nil && p.Prompt && (p.Cached == nil || !p.Cached(procedure))
+	return p != nil && p.NonBlocking && (p.Cached == nil || !p.Cached(procedure))
 }
 
 // Serve runs the call in message and leaves the reply in c, unless the message deserves none.
@@ -100,7 +100,8 @@ func (d *Dispatcher) Serve(c *Call, message []byte) (answered bool) {
 	default:
 		p.run(c)
 	}
-	// A call that the end of its connection cut short is to be sent again, not told that it failed.
+	// A call that was interrupted by the end of its connection gets no reply, so that the client sends it again instead
+	// of seeing a failure.
 	return c.Context.Err() == nil
 }
 

@@ -7,19 +7,20 @@ import (
 
 // Workers run the jobs of one connection. They start on demand and stay until Stop.
 type Workers[Job any] struct {
-	hire    func() func(Job)
-	jobs    chan Job
-	pending atomic.Int64
-	running sync.WaitGroup
+	newRunner func() func(Job)
+	jobs      chan Job
+	pending   atomic.Int64
+	running   sync.WaitGroup
 
 	mu      sync.Mutex
 	started int
 	stopped bool
 }
 
-// NewWorkers returns a set of up to limit workers. Each calls hire once, for the function that runs its jobs.
-func NewWorkers[Job any](limit int, hire func() func(Job)) *Workers[Job] {
-	return &Workers[Job]{hire: hire, jobs: make(chan Job, limit)}
+// NewWorkers returns a set of up to limit workers. Each worker calls newRunner once, and runs its jobs with the
+// function that this returns, which can therefore keep memory from job to job.
+func NewWorkers[Job any](limit int, newRunner func() func(Job)) *Workers[Job] {
+	return &Workers[Job]{newRunner: newRunner, jobs: make(chan Job, limit)}
 }
 
 // Submit queues job, or drops it after Stop. It waits only if limit jobs are queued already.
@@ -37,7 +38,7 @@ func (w *Workers[Job]) Submit(job Job) {
 }
 
 func (w *Workers[Job]) work() {
-	run := w.hire()
+	run := w.newRunner()
 	for job := range w.jobs {
 		run(job)
 		w.pending.Add(-1)

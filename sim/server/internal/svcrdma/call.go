@@ -96,14 +96,16 @@ func assembledSize(inline int, reads []rpcrdma.ReadSegment) (int, error) {
 	return size + inline, nil
 }
 
-// pull merges inline and the chunks of reads in a block, which becomes the call's backing.
+// pull reads the chunks of reads from the client and merges them with inline in a new block, which becomes the call's
+// Backing.
 func (w *worker) pull(inline []byte, reads []rpcrdma.ReadSegment) ([]byte, error) {
 	size, err := assembledSize(len(inline), reads)
 	if err != nil || size == 0 {
 		return nil, cmp.Or(err, errChunk)
 	}
 	defer w.call.Backing.Release() // The old backing may hold inline.
-	// A file may adopt the first chunk where it lies, and copies are faster from the start of a cache line.
+	// The first chunk starts on a cache line, because a file may keep it in place as its data, and copies from there
+	// are faster.
 	lead := -int(reads[0].Position) & (cacheLine - 1)
 	w.call.Backing = block.Get(lead + size)
 	message := w.call.Backing.Data[lead:]

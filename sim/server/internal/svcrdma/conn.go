@@ -43,10 +43,10 @@ type Config struct {
 
 // Quirks are departures from RFC 8166 and RFC 8797.
 type Quirks struct {
-	// NoPrivateData neither sends nor reads any.
+	// NoPrivateData makes the server send no private data and ignore the client's.
 	NoPrivateData bool
-	// Presume invalidates without setting R, and ignores the client's receive size.
-	Presume bool
+	// LinuxHandshake uses Send With Invalidate without setting the R flag, and ignores the client's receive size.
+	LinuxHandshake bool
 	// CountPad rounds a Write chunk's length up, and WritePad also writes the pad.
 	CountPad, WritePad bool
 }
@@ -63,8 +63,9 @@ type conn struct {
 	receives buffers
 	sends    *sendQueue
 	workers  *svc.Workers[verbs.Completion]
-	// prompt is the worker that the completion handler uses. It is set once qp is, unless calls are intercepted.
-	prompt atomic.Pointer[worker]
+	// handlerWorker is the worker with which the completion handler answers calls itself. It is nil until qp is set,
+	// and stays nil if calls are intercepted.
+	handlerWorker atomic.Pointer[worker]
 	// accepted is closed once qp is set. A call can arrive before that.
 	accepted chan struct{}
 	fail     context.CancelCauseFunc
@@ -79,7 +80,7 @@ func Serve(ctx context.Context, request verbs.ConnRequest, config Config) error 
 	if err == nil {
 		close(c.accepted)
 		if c.Intercept == nil {
-			c.prompt.Store(newWorker(ctx, c, request.Peer().Addr))
+			c.handlerWorker.Store(newWorker(ctx, c, request.Peer().Addr))
 		}
 		select {
 		case <-ctx.Done():
@@ -122,7 +123,7 @@ func (c *conn) negotiate(peer verbs.Peer) verbs.QPConfig {
 	c.invalidate = client.RemoteInvalidation && device.RemoteInvalidation
 	c.Credits = min(c.Credits, device.MaxReceiveDepth, device.MaxCQDepth/2)
 	ours := rpcrdma.PrivateData{RemoteInvalidation: c.invalidate, SendSize: c.Inline, ReceiveSize: c.Inline}
-	if c.Quirks.Presume {
+	if c.Quirks.LinuxHandshake {
 		c.sendSize, ours.RemoteInvalidation = c.Inline, false
 	}
 	config := verbs.QPConfig{
@@ -169,13 +170,14 @@ func (c *conn) prepare(ctx context.Context, peer verbs.Peer) (config verbs.QPCon
 	return config, nil
 }
 
-// complete is the completion handler. A failed completion needs nothing: the queue pair has failed with it.
+// complete is the completion handler. It ignores failed completions, because the queue pair has then failed too, which
+// ends the connection.
 func (c *conn) complete(completions []verbs.Completion) {
 	for _, completion := range completions {
 		switch {
 		case completion.Err != nil:
 		case completion.Op == verbs.OpReceive:
-			if !c.answerAtOnce(completion) {
+			if !c.answerImmediately(completion) {
 				c.workers.Submit(completion)
 			}
 		default:
@@ -192,7 +194,7 @@ func (c *conn) receive(slot uint64) verbs.ReceiveRequest {
 	return verbs.ReceiveRequest{ID: slot, Local: local}
 }
 
-// buffers are equal slots in one region.
+// buffers is one registered region that is divided into message buffers of equal size.
 type buffers struct {
 	memory []byte
 	region verbs.Segment
@@ -209,7 +211,7 @@ func (c *conn) newBuffers(count, size int, access verbs.Access) (buffers, error)
 	return buffers{memory: memory, region: region.Local(), size: size}, nil
 }
 
-// at returns the first n bytes of a slot, as the processor and the device name them.
+// at returns the first n bytes of a buffer, both as a slice and as a segment for the device.
 func (b buffers) at(slot, n int) ([]byte, verbs.Segment) {
 	return b.memory[slot*b.size:][:n:n], b.region.Slice(slot*b.size, n)
 }

@@ -17,10 +17,12 @@ type Exchange struct {
 	// Message is the inline part of the RPC message, or all of it if it came at position zero.
 	Message []byte
 
-	w       *worker
-	receive uint64
-	rearmed bool
-	mistake error // Of pulling position zero.
+	w        *worker
+	receive  uint64
+	reposted bool
+	// callErr is the error, if any, from pulling a position-zero Read chunk.
+	callErr error
+	// failure is the first error that ended the connection.
 	failure error
 }
 
@@ -28,10 +30,10 @@ func (w *worker) intercept(receive uint64, send, inline []byte) error {
 	x := &Exchange{Context: w.call.Context, Message: slices.Clone(inline), w: w, receive: receive}
 	_, _ = x.Header.Parse(send) // It has been parsed once.
 	if x.Header.Proc == rpcrdma.ProcNoMsg {
-		x.Message, x.mistake = w.assemble(inline)
+		x.Message, x.callErr = w.assemble(inline)
 	}
 	w.Intercept(x)
-	x.rearm()
+	x.repostReceive()
 	return x.failure
 }
 
@@ -39,15 +41,16 @@ func (w *worker) intercept(receive uint64, send, inline []byte) error {
 func (x *Exchange) Fail(err error) bool {
 	if err != nil && x.failure == nil {
 		x.failure = err
-		x.w.hangUp(err)
+		x.w.disconnect(err)
 	}
 	return x.failure != nil
 }
 
-func (x *Exchange) rearm() {
-	if !x.rearmed {
-		x.rearmed = true
-		x.Fail(x.w.rearm(x.receive))
+// repostReceive posts the call's Receive again, but only once, however many Sends the interceptor makes.
+func (x *Exchange) repostReceive() {
+	if !x.reposted {
+		x.reposted = true
+		x.Fail(x.w.repostReceive(x.receive))
 	}
 }
 
@@ -57,12 +60,12 @@ func (x *Exchange) Run() (header rpcrdma.Header, body []byte, invalidate verbs.K
 	if x.Fail(x.Context.Err()) {
 		return header, nil, 0, false
 	}
-	whole, mistake := x.Message, x.mistake
+	whole, callErr := x.Message, x.callErr
 	if x.Header.Proc != rpcrdma.ProcNoMsg {
-		whole, mistake = w.assemble(x.Message)
+		whole, callErr = w.assemble(x.Message)
 	}
-	mistake = w.answer(whole, mistake)
-	if x.Fail(w.planMistake(mistake)) || errors.Is(mistake, errIgnored) {
+	callErr = w.answer(whole, callErr)
+	if x.Fail(w.planErrorReply(callErr)) || errors.Is(callErr, errIgnored) {
 		return header, nil, 0, false
 	}
 	return w.reply.header, slices.Concat(w.reply.inline...), w.reply.invalidate, true
@@ -70,7 +73,7 @@ func (x *Exchange) Run() (header rpcrdma.Header, body []byte, invalidate verbs.K
 
 // Send posts message behind the RDMA Writes that are prepared, and waits for it.
 func (x *Exchange) Send(message []byte, invalidate verbs.Key) {
-	x.rearm()
+	x.repostReceive()
 	x.post(sendRequest(invalidate), message)
 }
 

@@ -6,9 +6,10 @@ import (
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
 
-// answerAtOnce serves a call on the completion path, which saves waking a worker, and reports whether it could.
-func (c *conn) answerAtOnce(received verbs.Completion) bool {
-	w := c.prompt.Load()
+// answerImmediately serves a call in the completion handler, which saves waking a worker. It reports false if the call
+// has chunks or might have to wait, and so needs a worker.
+func (c *conn) answerImmediately(received verbs.Completion) bool {
+	w := c.handlerWorker.Load()
 	if w == nil {
 		return false
 	}
@@ -20,8 +21,8 @@ func (c *conn) answerAtOnce(received verbs.Completion) bool {
 	}
 	defer w.call.Release()
 	c.ImmediateCalls.Add(1)
-	mistake := w.answer(w.assemble(inline))
-	if err = errors.Join(w.planMistake(mistake), w.rearm(received.ID)); err == nil && !errors.Is(mistake, errIgnored) {
+	callErr := w.answer(w.assemble(inline))
+	if err = errors.Join(w.planErrorReply(callErr), w.repostReceive(received.ID)); err == nil && !errors.Is(callErr, errIgnored) {
 		if err = w.reply.encode(); err == nil {
 			c.sends.gather(sendRequest(0), w.reply.encoded)
 		}

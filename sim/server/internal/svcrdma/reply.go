@@ -12,18 +12,19 @@ import (
 
 var errEmptySegment = errors.New("a chunk has an empty segment")
 
-// A reply is the plan of a Send. With the RDMA Writes in worker.requests it is all that the client will see, and
-// nothing of it is encoded or posted before transmit.
+// A reply describes the Send that will answer a call. Together with the RDMA Writes in worker.requests it is all that
+// the client will see. Nothing is encoded or posted before transmit, so an error can still replace it.
 type reply struct {
 	header rpcrdma.Header
 	// inline is the pieces of the RPC message that follow the header.
 	inline [][]byte
-	// invalidate is the key that the Send closes, or zero.
+	// invalidate is the key that the Send invalidates, or zero.
 	invalidate verbs.Key
 
 	encoded []byte
 }
 
+// plan starts a new reply of the given type to the current call.
 func (w *worker) plan(proc rpcrdma.Proc) *reply {
 	r := &w.reply
 	r.header = rpcrdma.Header{XID: w.header.XID, Version: w.header.Version, Credits: uint32(w.Credits), Proc: proc}

@@ -19,14 +19,17 @@ type sendQueue struct {
 	depth    uint64
 	messages buffers
 
-	// posting keeps the numbers in the order of the queue. It is held while waiting for room, and taken before mu.
+	// posting keeps the requests' numbers in the order of the queue. It is held while waiting for room, and taken
+	// before mu. It guards the numbers of the last posted and the last signalled request, the next message buffer to
+	// use, and for each buffer the number of the last Send from it.
 	posting   sync.Mutex
 	posted    uint64
 	signalled uint64
 	nextSlot  int
 	lastUse   [sendBuffers]uint64
 
-	// These belong to the completion handler, which holds posting while it gathers.
+	// The completion handler collects the Sends of the replies that it makes itself in gathered, to post them all at
+	// once. While gathering is set it holds posting. No other goroutine uses these fields.
 	gathering bool
 	gathered  []verbs.SendRequest
 
@@ -65,7 +68,7 @@ func (q *sendQueue) post(requests []verbs.SendRequest, message []byte, wake chan
 	return q.posted, nil
 }
 
-// load copies message to the next buffer, which is free, for the last of requests to send.
+// load copies message to the next buffer, which must be free, and makes the last of requests send it.
 func (q *sendQueue) load(requests []verbs.SendRequest, message []byte) {
 	slot := q.nextSlot
 	room, local := q.messages.at(slot, len(message))
@@ -74,6 +77,7 @@ func (q *sendQueue) load(requests []verbs.SendRequest, message []byte) {
 	q.lastUse[slot], q.nextSlot = q.posted+uint64(len(requests)), (slot+1)%sendBuffers
 }
 
+// number gives each request its ID, and signals enough of them that a waiter always has a completion coming.
 func (q *sendQueue) number(requests []verbs.SendRequest) {
 	for i := range requests {
 		q.posted++
@@ -85,8 +89,8 @@ func (q *sendQueue) number(requests []verbs.SendRequest) {
 	}
 }
 
-// reserve reports whether the completion handler may gather one more Send, which takes no waiting.
-// If it ever did, the handler must call postGathered.
+// reserve reports whether the completion handler can gather one more Send without waiting. It may take the posting lock
+// even if it reports false, so the handler must call postGathered before it returns.
 func (q *sendQueue) reserve() bool {
 	if q.gathering = q.gathering || q.posting.TryLock(); !q.gathering {
 		return false
@@ -126,8 +130,9 @@ func (q *sendQueue) postPart(requests []verbs.SendRequest, wake chan struct{}) e
 
 // wait returns once request id is known to be complete, or the queue pair has failed.
 func (q *sendQueue) wait(id uint64, wake chan struct{}) error {
-	// A wake proves nothing: it may be left over from a wait that ended when the queue pair failed.
-	for q.enlist(id, wake) {
+	// The condition is checked again after each wake-up, which may be left over from a wait that ended when the queue
+	// pair failed.
+	for q.addWaiter(id, wake) {
 		select {
 		case <-wake:
 		case <-q.qp.Done():
@@ -137,8 +142,9 @@ func (q *sendQueue) wait(id uint64, wake chan struct{}) error {
 	return nil
 }
 
-// enlist asks for a wake, unless request id is complete already.
-func (q *sendQueue) enlist(id uint64, wake chan<- struct{}) bool {
+// addWaiter arranges for a value on wake when request id completes. It reports false if the request is complete
+// already.
+func (q *sendQueue) addWaiter(id uint64, wake chan<- struct{}) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.completed >= id {
@@ -148,7 +154,8 @@ func (q *sendQueue) enlist(id uint64, wake chan<- struct{}) bool {
 	return true
 }
 
-// complete runs on the completion path.
+// complete records that all requests up to id are complete, and wakes their waiters. It runs in the completion handler,
+// so it must not block.
 func (q *sendQueue) complete(id uint64) {
 	q.mu.Lock()
 	defer q.mu.Unlock()

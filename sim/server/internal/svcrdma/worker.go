@@ -10,7 +10,7 @@ import (
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
 
-// A client's mistakes. Any other error ends the connection at once.
+// These errors mean that the client sent a bad message. Any other error ends the connection at once.
 var (
 	// errIgnored gets no reply.
 	errIgnored = errors.New("the message is not a call")
@@ -47,42 +47,44 @@ func (w *worker) serve(received verbs.Completion) {
 		return
 	}
 	if err := w.exchange(received); err != nil {
-		w.hangUp(err)
+		w.disconnect(err)
 	}
 	w.deregister()
 	w.call.Release()
 }
 
-// hangUp ends the connection. The device must be done with the blocks before they are reused.
-func (w *worker) hangUp(err error) {
+// disconnect ends the connection. It disconnects the queue pair itself, because the device must have stopped using the
+// call's blocks before the worker releases them.
+func (w *worker) disconnect(err error) {
 	if w.qp.Err() == nil {
 		w.fail(err)
 	}
 	w.qp.Disconnect()
 }
 
+// exchange answers the call that arrived in a Receive. An error that it returns ends the connection.
 func (w *worker) exchange(received verbs.Completion) error {
 	message, _ := w.receives.at(int(received.ID), int(received.Length))
-	inline, mistake := w.parse(message)
-	if mistake == nil && w.Intercept != nil {
+	inline, callErr := w.parse(message)
+	if callErr == nil && w.Intercept != nil {
 		return w.intercept(received.ID, message, inline)
 	}
-	if mistake == nil {
-		mistake = w.answer(w.assemble(inline))
+	if callErr == nil {
+		callErr = w.answer(w.assemble(inline))
 	}
-	if err := w.planMistake(mistake); err != nil {
+	if err := w.planErrorReply(callErr); err != nil {
 		return err
 	}
-	if err := w.rearm(received.ID); err != nil || errors.Is(mistake, errIgnored) {
+	if err := w.repostReceive(received.ID); err != nil || errors.Is(callErr, errIgnored) {
 		return err
 	}
-	if errors.Is(mistake, errPosition) {
-		return errors.Join(mistake, w.transmit(true))
+	if errors.Is(callErr, errPosition) {
+		return errors.Join(callErr, w.transmit(true))
 	}
 	return w.transmit(false)
 }
 
-// answer runs the call that assemble returned, and plans its reply.
+// answer takes the results of assemble. Unless that failed, it runs the call and plans its reply.
 func (w *worker) answer(whole []byte, err error) error {
 	if err != nil {
 		return err
@@ -93,22 +95,23 @@ func (w *worker) answer(whole []byte, err error) error {
 	return w.planReply()
 }
 
-// planMistake plans the RDMA_ERROR, if any, that a client's mistake gets. It returns any other error.
-func (w *worker) planMistake(mistake error) error {
+// planErrorReply plans the RDMA_ERROR, if any, that answers a bad message. It returns callErr if that is no fault of
+// the message.
+func (w *worker) planErrorReply(callErr error) error {
 	switch {
-	case mistake == nil, errors.Is(mistake, errIgnored):
-	case errors.Is(mistake, rpcrdma.ErrVersion):
+	case callErr == nil, errors.Is(callErr, errIgnored):
+	case errors.Is(callErr, rpcrdma.ErrVersion):
 		w.planError(rpcrdma.Error{Code: rpcrdma.CodeVers, Low: rpcrdma.Version, High: rpcrdma.Version})
-	case errors.Is(mistake, errChunk):
+	case errors.Is(callErr, errChunk):
 		w.planError(rpcrdma.Error{Code: rpcrdma.CodeChunk})
 	default:
-		return mistake
+		return callErr
 	}
 	return nil
 }
 
-// rearm posts a call's Receive again. The reply returns a credit, so this comes first.
-func (w *worker) rearm(receive uint64) error {
+// repostReceive posts a call's Receive again. This must precede the reply, which lets the client send another call.
+func (w *worker) repostReceive(receive uint64) error {
 	w.repost[0] = w.receive(receive)
 	return w.qp.PostReceive(w.repost[:])
 }
