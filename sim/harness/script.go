@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -8,7 +9,146 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
+	"github.com/nfsrdma/nfsrdma/sim/server"
+	"github.com/nfsrdma/nfsrdma/verbs"
 )
+
+// Always is the Times of a fault that never stops.
+const Always = -1
+
+// A Trigger says when a fault fires. The zero value means at the first chance, once.
+type Trigger struct {
+	_ [0]func() // Not comparable, so that it can gain any field.
+
+	// Procedure narrows a fault at the server to one NFS procedure, by the RFC's name: "READ", "WRITE" and so on.
+	// Without it the fault takes calls of any program, except for NULL.
+	Procedure string
+	// Op narrows a fault at a work request to one kind.
+	Op verbs.Opcode
+	// Skip is how many chances to let pass first.
+	Skip int
+	// Times is how many chances in a row to take, or Always. Zero means one.
+	Times int
+}
+
+// A faultPoint is one chance to inject a fault: a particular call, work request, registration or dial.
+type occasion struct {
+	site     site
+	exchange *server.Exchange // At siteCall.
+	op       verbs.Opcode     // At siteRequest.
+}
+
+func procedureName(x *server.Exchange) string {
+	if p := x.Procedure; p.Program != nfs3.Program && p.Number != 0 {
+		return fmt.Sprintf("procedure %d of program %d", p.Number, p.Program)
+	}
+	return nfs3.Proc(x.Procedure.Number).String()
+}
+
+func (o occasion) String() string {
+	switch o.site {
+	case siteCall:
+		return fmt.Sprintf("%s with XID %#x", procedureName(o.exchange), o.exchange.Call.XID)
+	case siteRequest:
+		return o.op.String()
+	case siteRegistration:
+		return "a registration"
+	default:
+		return "a dial"
+	}
+}
+
+func (t Trigger) matches(o occasion) bool {
+	switch {
+	case o.site == siteRequest:
+		return t.Op == 0 || t.Op == o.op
+	case o.site != siteCall:
+		return true
+	case t.Procedure == "":
+		return o.exchange.Procedure.Number != 0
+	default:
+		return t.Procedure == procedureName(o.exchange)
+	}
+}
+
+// A Rule is a scripted fault.
+type Rule struct {
+	script  *script
+	fault   Fault
+	trigger Trigger // Counted down under the script's lock.
+	fired   int
+	changed chan struct{} // Closed and replaced when fired changes.
+}
+
+// Inject scripts a fault. Where several rules want one chance, the earliest gets it. If the fault has not fired by
+// the end of the test, the test fails. A trigger that makes no sense for the fault fails it at once.
+func (h *Harness) Inject(fault Fault, trigger Trigger) *Rule {
+	h.t.Helper()
+	h.must(cmp.Or(fault.validate(), trigger.validate(fault)))
+	s := &h.script
+	if trigger.Times == 0 {
+		trigger.Times = 1
+	}
+	rule := &Rule{script: s, fault: fault, trigger: trigger, changed: make(chan struct{})}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.rules = append(s.rules, rule)
+	return rule
+}
+
+// Fired returns how often the fault has fired.
+func (r *Rule) Fired() int {
+	r.script.mu.Lock()
+	defer r.script.mu.Unlock()
+	return r.fired
+}
+
+// Await waits until the fault has fired n times, and reports false if that takes over a minute.
+func (r *Rule) Await(n int) bool {
+	limit := time.NewTimer(time.Minute)
+	defer limit.Stop()
+	for {
+		r.script.mu.Lock()
+		fired, changed := r.fired, r.changed
+		r.script.mu.Unlock()
+		if fired >= n {
+			return true
+		}
+		select {
+		case <-changed:
+		case <-limit.C:
+			return false
+		}
+	}
+}
+
+// Stop keeps the fault from firing again.
+func (r *Rule) Stop() {
+	r.script.mu.Lock()
+	defer r.script.mu.Unlock()
+	r.trigger.Times = 0
+}
+
+// tryFire reports whether the rule fires at o, and counts the chance if it matches. The caller holds the script's lock.
+func (r *Rule) tryFire(o occasion) bool {
+	t := &r.trigger
+	if t.Times == 0 || !r.fault.suits(o) || !t.matches(o) {
+		return false
+	}
+	if t.Skip > 0 {
+		t.Skip--
+		return false
+	}
+	if t.Times != Always {
+		t.Times--
+	}
+	r.fired++
+	close(r.changed)
+	r.changed = make(chan struct{})
+	return true
+}
 
 // Chaos describes faults that are drawn at random.
 type Chaos struct {
