@@ -17,12 +17,19 @@ import (
 
 const mountedFileSize = 512 * mib
 
+// A mountFunc mounts the file system under test on dir.
+type mountFunc func(dir string) (unmount func() error, err error)
+
 // sequential writes a new file in 1 MiB blocks and makes it stable, then reads it through a fresh mount, so that the
 // kernel has none of it cached. The file systems' own processes are not in the result's processor time.
-func sequential(kind workload.Kind, dir string, mount func() (unmount func() error, err error)) (result workload.Result, err error) {
+func (t *testbed) sequential(kind workload.Kind, mount mountFunc) (result workload.Result, err error) {
+	dir, err := os.MkdirTemp(t.dir, "mount")
+	if err != nil {
+		return result, err
+	}
 	name, block := filepath.Join(dir, "sequential"), workload.Data(mib)
 	timed := func(step workload.Kind, flags int, use func(*os.File) error) error {
-		unmount, err := mount()
+		unmount, err := mount(dir)
 		if err != nil {
 			return err
 		}
@@ -59,11 +66,7 @@ func sequential(kind workload.Kind, dir string, mount func() (unmount func() err
 
 func (t *testbed) throughMount(kind workload.Kind) contender {
 	return contender{name: "nfsrdma", run: func(ctx context.Context) (workload.Result, error) {
-		dir, err := os.MkdirTemp(t.dir, "mount")
-		if err != nil {
-			return workload.Result{}, err
-		}
-		return sequential(kind, dir, func() (func() error, error) {
+		return t.sequential(kind, func(dir string) (func() error, error) {
 			_, err := output(ctx, t.command, source, dir, "-o", t.options(""))
 			return func() error {
 				_, err := output(context.WithoutCancel(ctx), "fusermount3", "-u", dir)
@@ -75,16 +78,12 @@ func (t *testbed) throughMount(kind workload.Kind) contender {
 
 func (t *testbed) throughLoopback(kind workload.Kind) contender {
 	return contender{name: "go-fuse's loopback", run: func(context.Context) (workload.Result, error) {
-		dir, err := os.MkdirTemp(t.dir, "mount")
-		if err != nil {
-			return workload.Result{}, err
-		}
 		tmpfs, err := os.MkdirTemp("/dev/shm", "nfsrdma-bench")
 		if err != nil {
 			return workload.Result{}, err
 		}
 		defer os.RemoveAll(tmpfs)
-		return sequential(kind, dir, func() (func() error, error) {
+		return t.sequential(kind, func(dir string) (func() error, error) {
 			_, stop, err := background(1, os.Args[0], "loopback", tmpfs, dir)
 			return func() error { stop(); return nil }, err
 		})

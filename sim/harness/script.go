@@ -88,9 +88,7 @@ func (h *Harness) Inject(fault Fault, trigger Trigger) *Rule {
 	h.t.Helper()
 	h.must(cmp.Or(fault.validate(), trigger.validate(fault)))
 	s := &h.script
-	if trigger.Times == 0 {
-		trigger.Times = 1
-	}
+	trigger.Times = cmp.Or(trigger.Times, 1)
 	rule := &Rule{script: s, fault: fault, trigger: trigger, changed: make(chan struct{})}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -107,8 +105,7 @@ func (r *Rule) Fired() int {
 
 // Await waits until the fault has fired n times, and reports false if that takes over a minute.
 func (r *Rule) Await(n int) bool {
-	limit := time.NewTimer(time.Minute)
-	defer limit.Stop()
+	limit := time.After(time.Minute)
 	for {
 		r.script.mu.Lock()
 		fired, changed := r.fired, r.changed
@@ -118,7 +115,7 @@ func (r *Rule) Await(n int) bool {
 		}
 		select {
 		case <-changed:
-		case <-limit.C:
+		case <-limit:
 			return false
 		}
 	}

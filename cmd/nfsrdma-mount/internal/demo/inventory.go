@@ -2,6 +2,7 @@ package demo
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,10 +37,7 @@ func newInventory(ctx context.Context, top string, limit int64) (*inventory, err
 			return fmt.Errorf("'%s' is too large: the embedded server keeps it in memory, and has room for %v",
 				top, display.Size(limit))
 		}
-		if err == nil {
-			err = ctx.Err()
-		}
-		return err
+		return cmp.Or(err, ctx.Err())
 	})
 }
 

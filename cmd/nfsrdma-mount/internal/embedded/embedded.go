@@ -65,7 +65,4 @@ func listen(service string, start func(string) (string, error), host string, por
 }
 
 // Close ends every connection and drops the data.
-func (s *Server) Close() error {
-	err := s.server.Close()
-	return errors.Join(err, s.device.Close())
-}
+func (s *Server) Close() error { return errors.Join(s.server.Close(), s.device.Close()) }

@@ -132,7 +132,7 @@ func (u User) checkUnlink(dir, n *inode) nfs3.Status {
 	switch {
 	case !u.may(mayWrite, dir):
 		return nfs3.ErrAcces
-	case !u.mayUnlink(dir, n):
+	case dir.attr.Mode&sticky != 0 && !u.owns(dir) && !u.owns(n):
 		return nfs3.ErrPerm
 	}
 	return nfs3.OK

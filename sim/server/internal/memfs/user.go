@@ -67,11 +67,6 @@ func (u User) checkDir(rights uint32, n *inode) nfs3.Status {
 	return nfs3.OK
 }
 
-// mayUnlink applies the sticky bit of dir to its entry n.
-func (u User) mayUnlink(dir, n *inode) bool {
-	return dir.attr.Mode&sticky == 0 || u.owns(dir) || u.owns(n)
-}
-
 // limitMode returns the part of mode that u may give to a file of group gid.
 func (u User) limitMode(mode, gid uint32) uint32 {
 	if !u.root() && !u.inGroup(gid) {
