@@ -202,7 +202,7 @@ func TestCpKeepsNamesThatAreNotASCIIOrNotUTF8(t *testing.T) {
 	assert.Equal(t, "latin\xe9", string(data))
 }
 
-// The target is a FIFO, so that the copy waits with most of its source reportErr until the test has shrunk that.
+// The target is a FIFO, so that the copy waits with most of its source unread until the test has shrunk that.
 func TestCpOfAFileThatAnotherClientShrinksEndsEarlyWithTrueBytes(t *testing.T) {
 	const size, shrunk = 28 << 20, 22<<20 + 3 // The client reads at most 16 MiB ahead.
 	r := newRig(t)

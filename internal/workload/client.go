@@ -28,7 +28,7 @@ func Create(ctx context.Context, client *nfs.Client, name string, size int64) (*
 		return nil, err
 	}
 	f := &File{client: client, name: name, size: size, handle: node.Handle}
-	_, err = f.upload(ctx)
+	_, _, err = f.upload(ctx)
 	return f, err
 }
 
@@ -49,9 +49,9 @@ func (f *File) Run(ctx context.Context, w Work, d time.Duration) (Result, error)
 	handles := f.client.Handles()
 	switch w = w.On(f.client); w.Kind {
 	case Upload:
-		return f.copy(ctx, w, f.upload)
+		return w.Measure(func() (int64, int64, error) { return f.upload(ctx) })
 	case Download:
-		return f.copy(ctx, w, f.download)
+		return w.Measure(func() (int64, int64, error) { return f.download(ctx) })
 	case Getattr:
 		return w.Loop(ctx, f.size, d, func(int, int64) error {
 			_, err := handles.Getattr(ctx, f.handle)
@@ -93,27 +93,21 @@ func (f *File) transfer(ctx context.Context, w Work, d time.Duration, move func(
 	})
 }
 
-func (f *File) copy(ctx context.Context, w Work, run func(context.Context) (int64, error)) (Result, error) {
-	return w.Measure(func() (calls, bytes int64, err error) {
-		bytes, err = run(ctx)
-		return 0, bytes, err
-	})
-}
-
-func (f *File) upload(ctx context.Context) (int64, error) {
+// upload, like download, reports 0 calls, because io.Copy does not show how many it made.
+func (f *File) upload(ctx context.Context) (calls, bytes int64, err error) {
 	file, err := f.client.OpenFile(ctx, f.name, os.O_WRONLY|os.O_TRUNC, 0)
 	if err != nil {
-		return 0, err
+		return 0, 0, err
 	}
-	n, err := io.Copy(file, Source(f.size))
-	return n, errors.Join(err, file.Close())
+	bytes, err = io.Copy(file, Source(f.size))
+	return 0, bytes, errors.Join(err, file.Close())
 }
 
-func (f *File) download(ctx context.Context) (int64, error) {
+func (f *File) download(ctx context.Context) (calls, bytes int64, err error) {
 	file, err := f.client.Open(ctx, f.name)
 	if err != nil {
-		return 0, err
+		return 0, 0, err
 	}
-	n, err := io.Copy(Drain{}, file)
-	return n, errors.Join(err, file.Close())
+	bytes, err = io.Copy(Drain{}, file)
+	return 0, bytes, errors.Join(err, file.Close())
 }

@@ -12,7 +12,7 @@ import (
 )
 
 // finish closes everything, and reports what the checks found.
-func (h *Harness) finish(serverDevice *hca.Device, leaks *baseline) {
+func (h *Harness) finish(serverDevice *hca.Device, checkLeaks func() error) {
 	h.t.Helper()
 	for _, rule := range h.script.end() {
 		h.complain(fmt.Sprintf("the fault %q never fired", rule.fault.name))
@@ -30,8 +30,8 @@ func (h *Harness) finish(serverDevice *hca.Device, leaks *baseline) {
 	h.checkAdapter()
 	h.check("close the client's adapter", h.Device.Close())
 	h.check("close the server's adapter", serverDevice.Close())
-	if leaks != nil {
-		h.check("look for leaks (set Config.Parallel if other tests run meanwhile)", leaks.compare())
+	if checkLeaks != nil {
+		h.check("look for leaks (set Config.Parallel if other tests run meanwhile)", checkLeaks())
 	}
 
 	for _, problem := range h.problems {
@@ -91,24 +91,19 @@ func (h *Harness) checkAdapter() {
 	}
 }
 
-// A baseline is the goroutines and sockets that the process had before the harness.
-type baseline struct {
-	goroutines goleak.Option
-	sockets    []string
-}
-
-func newBaseline() *baseline {
-	return &baseline{goroutines: goleak.IgnoreCurrent(), sockets: sockets()}
-}
-
-func (b *baseline) compare() error {
-	if err := goleak.Find(b.goroutines); err != nil {
-		return err
+// leakCheck notes the goroutines and sockets that the process has now, and returns a check that it has gained none.
+func leakCheck() func() error {
+	goroutines, before := goleak.IgnoreCurrent(), sockets()
+	return func() error {
+		if err := goleak.Find(goroutines); err != nil {
+			return err
+		}
+		left := slices.DeleteFunc(sockets(), func(s string) bool { return slices.Contains(before, s) })
+		if len(left) > 0 {
+			return fmt.Errorf("%d sockets were left open", len(left))
+		}
+		return nil
 	}
-	if left := slices.DeleteFunc(sockets(), func(s string) bool { return slices.Contains(b.sockets, s) }); len(left) > 0 {
-		return fmt.Errorf("%d sockets were left open", len(left))
-	}
-	return nil
 }
 
 // sockets returns the names of the process's sockets. Without /proc it finds none.

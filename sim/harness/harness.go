@@ -86,9 +86,9 @@ func New(t T, config Config) *Harness {
 	h := &Harness{t: t, options: config.Options}
 	h.must(config.validate())
 	h.script.start = time.Now()
-	var leaks *baseline
+	var checkLeaks func() error
 	if !config.Parallel {
-		leaks = newBaseline()
+		checkLeaks = leakCheck()
 	}
 
 	adapter := hca.Config{SocketBuffer: config.SocketBuffer, CRC: config.Options.CRC}
@@ -107,7 +107,7 @@ func New(t T, config Config) *Harness {
 		config.Server.Credits, config.Server.Intercept = 2*grant+2, h.intercept
 	}
 	h.Server = server.New(config.Server)
-	t.Cleanup(func() { h.finish(serverDevice, leaks) })
+	t.Cleanup(func() { h.finish(serverDevice, checkLeaks) })
 
 	var err error
 	h.Address, err = h.Server.ListenRDMA(serverDevice, "127.0.0.1:0")

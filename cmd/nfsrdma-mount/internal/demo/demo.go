@@ -145,8 +145,8 @@ func finish(err *error, release func() error) {
 // assumedMemory is the free memory that is assumed if the system does not report it.
 const assumedMemory = 4 << 30
 
-// MaxBytes returns how much the embedded server may hold: a third of the free memory, because a file takes more than its
-// size while it grows and the garbage collector lags.
+// MaxBytes returns how much the embedded server may hold: a third of the free memory, because a file takes more than
+// its size while it grows and the garbage collector lags.
 func MaxBytes() int64 {
 	free := int64(assumedMemory)
 	if kib, ok := numberAfter("/proc/meminfo", "MemAvailable:"); ok {

@@ -18,7 +18,9 @@ type nfs struct {
 // NFS returns version 3 of the NFS program.
 func NFS(fs *memfs.FS, maxPayload int) svc.Program {
 	s := &nfs{fs: fs, maxPayload: uint32(maxPayload)}
-	return svc.Program{Number: nfs3.Program, Version: nfs3.Version, Serve: s.serve, Cached: notIdempotent, NonBlocking: true}
+	return svc.Program{
+		Number: nfs3.Program, Version: nfs3.Version, Serve: s.serve, Cached: notIdempotent, NonBlocking: true,
+	}
 }
 
 // notIdempotent reports whether running a procedure again could fail, or undo a later call.

@@ -163,14 +163,15 @@ func (c *conn) answerImmediately(received verbs.Completion) bool {
 	}
 	message, _ := c.receives.at(int(received.ID), int(received.Length))
 	inline, err := w.parse(message)
-	h := &w.header
-	if err != nil || len(h.Reads)+len(h.Writes)+len(h.Reply) > 0 || !c.Dispatcher.Immediate(inline) || !c.sends.reserve() {
+	hasChunks := len(w.header.Reads)+len(w.header.Writes)+len(w.header.Reply) > 0
+	if err != nil || hasChunks || !c.Dispatcher.Immediate(inline) || !c.sends.reserve() {
 		return false
 	}
 	defer w.call.Release()
 	c.ImmediateCalls.Add(1)
 	callErr := w.answer(w.assemble(inline))
-	if err = errors.Join(w.planErrorReply(callErr), w.repostReceive(received.ID)); err == nil && !errors.Is(callErr, errIgnored) {
+	err = errors.Join(w.planErrorReply(callErr), w.repostReceive(received.ID))
+	if err == nil && !errors.Is(callErr, errIgnored) {
 		if err = w.reply.encode(); err == nil {
 			c.sends.gather(sendRequest(0), w.reply.encoded)
 		}
