@@ -50,7 +50,7 @@ func (f Fault) needing(needs func(*server.Exchange) bool) Fault {
 // intercept is the server's Config.Intercept. It checks each call, and then serves it or hands it to a fault.
 func (h *Harness) intercept(inner *server.Exchange) {
 	x := &Exchange{Exchange: inner, harness: h, ledger: h.wire.arrive(inner)}
-	if fault := h.script.next(occasion{site: siteCall, exchange: inner}); fault.play != nil {
+	if fault := h.script.next(faultPoint{site: siteCall, exchange: inner}); fault.play != nil {
 		fault.play(x)
 	} else {
 		x.Serve()

@@ -35,7 +35,7 @@ type Fault struct {
 
 func (f Fault) String() string { return f.name }
 
-func (f Fault) suits(o occasion) bool {
+func (f Fault) suits(o faultPoint) bool {
 	return f.site == o.site && (f.needs == nil || f.needs(o.exchange))
 }
 
@@ -84,13 +84,13 @@ func (h *Harness) hooks() hca.Hooks {
 	s := &h.script
 	return hca.Hooks{
 		Request: func(r verbs.SendRequest) hca.Fault {
-			fault := s.next(occasion{site: siteRequest, op: r.Op}).request
+			fault := s.next(faultPoint{site: siteRequest, op: r.Op}).request
 			if fault == hca.OverflowCQ {
 				s.overflowed.Store(true)
 			}
 			return fault
 		},
-		Register: func() error { return s.next(occasion{site: siteRegistration}).err },
-		Dial:     func(verbs.QPConfig) error { return s.next(occasion{site: siteDial}).err },
+		Register: func() error { return s.next(faultPoint{site: siteRegistration}).err },
+		Dial:     func(verbs.QPConfig) error { return s.next(faultPoint{site: siteDial}).err },
 	}
 }

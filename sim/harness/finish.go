@@ -15,7 +15,7 @@ import (
 func (h *Harness) finish(serverDevice *hca.Device, checkLeaks func() error) {
 	h.t.Helper()
 	for _, rule := range h.script.end() {
-		h.complain(fmt.Sprintf("the fault %q never fired", rule.fault.name))
+		h.reportProblem(fmt.Sprintf("the fault %q never fired", rule.fault.name))
 	}
 	if h.transport != nil {
 		h.freeCalls()
@@ -47,10 +47,10 @@ func (h *Harness) freeCalls() {
 	calls, writing := h.transport.inFlight()
 	held := calls > 0 && h.holds.Load() > 0
 	if held {
-		h.complain("a call still waited at the end, and a HoldCall or HoldReply was never released")
+		h.reportProblem("a call still waited at the end, and a HoldCall or HoldReply was never released")
 	}
 	if writing {
-		h.complain("a WRITE or COMMIT was still in flight at the end")
+		h.reportProblem("a WRITE or COMMIT was still in flight at the end")
 	}
 	if held || writing {
 		h.Device.CutLinks()
@@ -61,13 +61,13 @@ func (h *Harness) closeClient() {
 	before := h.transport.flushes.Load()
 	h.check("close the client", h.client.Close())
 	if h.transport.flushes.Load() > before {
-		h.complain("a file was left unflushed at the end, where no fault can reach its data: close it or sync it")
+		h.reportProblem("a file was left unflushed at the end, where no fault can reach its data: close it or sync it")
 	}
 }
 
 func (h *Harness) check(doing string, err error) {
 	if err != nil {
-		h.complain(doing + ": " + err.Error())
+		h.reportProblem(doing + ": " + err.Error())
 	}
 }
 
@@ -86,7 +86,7 @@ func (h *Harness) checkAdapter() {
 		"posts found their work queue full":         s.RefusedPosts,
 	} {
 		if n > 0 {
-			h.complain(fmt.Sprintf("%d %s", n, what))
+			h.reportProblem(fmt.Sprintf("%d %s", n, what))
 		}
 	}
 }

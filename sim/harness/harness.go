@@ -165,7 +165,7 @@ const maxProblems = 10
 
 // reportProblem records a failed check. The test fails only at its end, since any goroutine may find a problem at any
 // time.
-func (h *Harness) complain(problem string) {
+func (h *Harness) reportProblem(problem string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if len(h.problems) < maxProblems {

@@ -34,7 +34,7 @@ type Trigger struct {
 }
 
 // A faultPoint is one chance to inject a fault: a particular call, work request, registration or dial.
-type occasion struct {
+type faultPoint struct {
 	site     site
 	exchange *server.Exchange // At siteCall.
 	op       verbs.Opcode     // At siteRequest.
@@ -47,7 +47,7 @@ func procedureName(x *server.Exchange) string {
 	return nfs3.Proc(x.Procedure.Number).String()
 }
 
-func (o occasion) String() string {
+func (o faultPoint) String() string {
 	switch o.site {
 	case siteCall:
 		return fmt.Sprintf("%s with XID %#x", procedureName(o.exchange), o.exchange.Call.XID)
@@ -60,7 +60,7 @@ func (o occasion) String() string {
 	}
 }
 
-func (t Trigger) matches(o occasion) bool {
+func (t Trigger) matches(o faultPoint) bool {
 	switch {
 	case o.site == siteRequest:
 		return t.Op == 0 || t.Op == o.op
@@ -129,7 +129,7 @@ func (r *Rule) Stop() {
 }
 
 // tryFire reports whether the rule fires at o, and counts the chance if it matches. The caller holds the script's lock.
-func (r *Rule) tryFire(o occasion) bool {
+func (r *Rule) tryFire(o faultPoint) bool {
 	t := &r.trigger
 	if t.Times == 0 || !r.fault.suits(o) || !t.matches(o) {
 		return false
@@ -191,7 +191,7 @@ func (h *Harness) Fired() []Event {
 	return slices.Clone(h.script.events)
 }
 
-// A script decides which fault, if any, each occasion gets.
+// A script decides which fault, if any, each faultPoint gets.
 type script struct {
 	start      time.Time
 	overflowed atomic.Bool
@@ -206,7 +206,7 @@ type script struct {
 }
 
 // next returns the fault to inject at o and records it as fired. It returns the zero Fault if there is none.
-func (s *script) next(o occasion) Fault {
+func (s *script) next(o faultPoint) Fault {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var fault Fault
@@ -222,7 +222,7 @@ func (s *script) next(o occasion) Fault {
 }
 
 // draw picks a random fault for o according to the Chaos, or returns the zero Fault.
-func (s *script) draw(o occasion) Fault {
+func (s *script) draw(o faultPoint) Fault {
 	c := &s.chaos
 	if c.Rate == 0 || c.Limit > 0 && s.drawn == c.Limit || !(Trigger{}).matches(o) || s.random.Float64() >= c.Rate {
 		return Fault{}

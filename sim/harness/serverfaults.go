@@ -176,7 +176,7 @@ func (x *Exchange) accessIllegally(shift uint64) {
 	if len(x.Call.Reads) == 0 {
 		x.Write(segment, bytes.Repeat([]byte{0xba}, int(segment.Length)))
 	} else if x.Read(segment) != nil {
-		x.harness.complain(fmt.Sprintf("the server read memory that XID %#x did not, or did no longer, expose", x.Call.XID))
+		x.harness.reportProblem(fmt.Sprintf("the server read memory that XID %#x did not, or did no longer, expose", x.Call.XID))
 	}
 }
 

@@ -72,7 +72,7 @@ func (w *watched) begin(c *activeCall) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if slices.ContainsFunc(w.active, c.overlapsWrite) {
-		w.harness.complain(fmt.Sprintf("a WRITE at offset %d overlaps another in flight", c.write.Offset))
+		w.harness.reportProblem(fmt.Sprintf("a WRITE at offset %d overlaps another in flight", c.write.Offset))
 	}
 	w.active = append(w.active, c)
 }
@@ -87,7 +87,7 @@ func (w *watched) end(c *activeCall, err error) {
 		shares := func(other *activeCall) bool { return other.reachedBy(e) }
 		if c.reachedBy(e) && !slices.ContainsFunc(w.active, shares) {
 			const format = "a call returned (error: %v) while key %#x still exposes its memory"
-			w.harness.complain(fmt.Sprintf(format, err, e.Segment.Key))
+			w.harness.reportProblem(fmt.Sprintf(format, err, e.Segment.Key))
 		}
 	}
 }

@@ -60,7 +60,7 @@ func (w *wire) arrive(x *server.Exchange) *ledger {
 	w.mu.Unlock()
 
 	for _, problem := range problems {
-		w.harness.complain(fmt.Sprintf("%v %s", occasion{site: siteCall, exchange: x}, problem))
+		w.harness.reportProblem(fmt.Sprintf("%v %s", faultPoint{site: siteCall, exchange: x}, problem))
 	}
 	return l
 }
