@@ -56,7 +56,7 @@ func (e *Error) Error() string {
 // Unwrap returns the cause.
 func (e *Error) Unwrap() error { return e.Err }
 
-// describe words a cause without the addresses and system calls that package net adds.
+// describe returns the message of err without the addresses and system calls that package net adds.
 func describe(err error) string {
 	if lookup, ok := errors.AsType[*net.DNSError](err); ok {
 		return lookup.Err
@@ -74,6 +74,7 @@ func describe(err error) string {
 	return err.Error()
 }
 
+// printable escapes the control characters in s, so that a server's text cannot drive the user's terminal.
 func printable(s string) string {
 	var b strings.Builder
 	for _, r := range s {

@@ -3,12 +3,18 @@ package nfsrdma
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"net/netip"
+	"strconv"
+	"strings"
 	"syscall"
 
+	"github.com/nfsrdma/nfsrdma/internal/mountd"
 	"github.com/nfsrdma/nfsrdma/internal/transport/tcprpc"
 	"github.com/nfsrdma/nfsrdma/rpc"
+	"github.com/nfsrdma/nfsrdma/verbs"
+	"github.com/nfsrdma/nfsrdma/verbs/ibv"
 )
 
 const (
@@ -18,9 +24,15 @@ const (
 	hintMountLog    = "see the log of the server's MOUNT service"
 	hintProgram     = "check port=, and that the server has this version turned on"
 	hintUnreachable = "check the address, and that the server is up and no firewall is in the way"
+
+	hintOtherBuild = "install libibverbs-dev and librdmacm-dev, and build again with cgo and -tags ibverbs"
+	hintNoDriver   = "install its provider (ibverbs-providers), load ib_uverbs and rdma_ucm, " +
+		"and check access to /dev/infiniband"
+	hintSoftPinsNothing = "device=soft needs no locked memory, but reaches only iWARP servers"
+	hintPortlist        = `(on Linux, "rdma 20049" in /proc/fs/nfsd/portlist)`
 )
 
-// failure describes a stage that failed at an address. The hint is for causes that have no better one.
+// failure returns the Error of a stage that failed at an address. It uses hint unless the cause has a better one.
 func failure(stage Stage, address netip.AddrPort, err error, hint string) *Error {
 	_, refusedCredential := errors.AsType[*rpc.AuthError](err)
 	switch {
@@ -48,10 +60,11 @@ func tcpHint(err error) string {
 	return "check that the server listens for TCP there, or give its port with port="
 }
 
+// firstCallHint says what to try after the first NFS calls of a mount have failed.
 func firstCallHint(err error) string {
-	onTheWay, _ := errors.AsType[*fs.PathError](err)
+	_, inPath := errors.AsType[*fs.PathError](err)
 	switch {
-	case errors.Is(err, syscall.EACCES) && onTheWay != nil:
+	case errors.Is(err, syscall.EACCES) && inPath:
 		return "a directory on the way is closed to this user, and MOUNT refuses the whole path: check that it exists"
 	case errors.Is(err, syscall.ELOOP):
 		return "check the symbolic links in the path on the server"
@@ -63,5 +76,117 @@ func firstCallHint(err error) string {
 		return "check that mountport= and port= belong to the same server"
 	default:
 		return "the server took the connection but does not serve the export: see its log"
+	}
+}
+
+// mountHint says what to try after MOUNT has failed to give a file handle.
+func mountHint(err error) string {
+	if outside, ok := errors.AsType[*mountd.NotExportedError](err); ok {
+		return "the server exports " + quoteList(outside.Exports)
+	}
+	switch refusal, refused := errors.AsType[*mountd.RefusedError](err); {
+	case errors.Is(err, fs.ErrPermission):
+		return hintDenied
+	case refused && refusal.NoExports:
+		return "the server lists no exports: check the path against its /etc/exports"
+	default:
+		return hintMountLog
+	}
+}
+
+// maxListed bounds the items of a server's list that go into a message.
+const maxListed = 8
+
+func quoteList(names []string) string {
+	var quoted []string
+	for _, name := range names[:min(len(names), maxListed)] {
+		quoted = append(quoted, strconv.Quote(name))
+	}
+	if more := len(names) - maxListed; more > 0 {
+		return fmt.Sprintf("%s and %d more", strings.Join(quoted, ", "), more)
+	}
+	return strings.Join(quoted, ", ")
+}
+
+func overPinLimit(err error) bool {
+	_, over := errors.AsType[*verbs.PinError](err)
+	return over
+}
+
+// deviceHint says what to try when a device cannot be opened or used. It is empty if err names a remedy itself.
+func deviceHint(err error, installed []string) string {
+	switch {
+	case errors.Is(err, ibv.ErrNotBuilt):
+		return hintOtherBuild
+	case errors.Is(err, errNoDriver):
+		return hintNoDriver
+	case errors.Is(err, errLoopback):
+		return "give the server's address on the adapter's network, or use device=soft"
+	case overPinLimit(err):
+		return hintSoftPinsNothing
+	case !errors.Is(err, ibv.ErrNoDevice):
+		return ""
+	case len(installed) == 0:
+		return "this host has no adapter: use device=soft, which speaks iWARP without RDMA hardware"
+	default:
+		return "this host has " + quoteList(installed) + ": name one, or use device=auto or device=soft"
+	}
+}
+
+func (a adapter) connectHint(err error) string {
+	switch {
+	case refusedProgram(err):
+		return hintProgram
+	case a.inKernel:
+		return hardwareHint(err, a.device.Attributes().Name)
+	case a.passedOver != nil:
+		return softHint(err) + "; " + passedOverHint(a.passedOver)
+	default:
+		return softHint(err)
+	}
+}
+
+func softHint(err error) string {
+	switch {
+	case errors.Is(err, verbs.ErrNotRDMA):
+		return "give the server's NFS/RDMA port with port= (usually 20049), or use proto=tcp if this is its TCP port"
+	case errors.Is(err, verbs.ErrRejected):
+		return "the server may be out of RDMA resources: see its log, or try fewer credits="
+	case errors.Is(err, verbs.ErrExhausted):
+		return "try fewer credits=, or a smaller rsize= and wsize="
+	default:
+		return "check that the server listens for RDMA there on an iWARP device " + hintPortlist +
+			", or try port= or proto=tcp"
+	}
+}
+
+// passedOverHint explains why the simulated device was tried on a host with adapters.
+func passedOverHint(why error) string {
+	const tried = "device=soft was used because "
+	switch {
+	case errors.Is(why, ibv.ErrNotBuilt):
+		return tried + "this build cannot use the host's RDMA adapters: " + hintOtherBuild
+	case errors.Is(why, ibv.ErrNoDevice):
+		return tried + "no adapter can be opened: " + hintNoDriver
+	default:
+		return tried + "no adapter has a route there: for RoCE or InfiniBand, give the server's address on that network"
+	}
+}
+
+func hardwareHint(err error, name string) string {
+	switch {
+	case overPinLimit(err):
+		return hintSoftPinsNothing
+	case errors.Is(err, ibv.ErrNoDevice):
+		return hintNoDriver
+	case errors.Is(err, ibv.ErrNoRoute):
+		return "give the server's address on the network of " + name + ", check its link (rdma link), or use device=auto"
+	case errors.Is(err, verbs.ErrRejected):
+		return name + " reached the server: check that port= is its NFS/RDMA port (usually 20049), and see its log"
+	case errors.Is(err, verbs.ErrExhausted):
+		return "ask less of " + name + " with fewer credits= or nconnect=, or raise ulimit -l"
+	default:
+		return "check that the server listens for RDMA there " + hintPortlist + " on the same kind of device as " +
+			name + ", or try port=, device=soft or proto=tcp"
 	}
 }

@@ -3,10 +3,14 @@ package nfsrdma
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"net/netip"
 	"path"
+	"slices"
+	"strconv"
 	"strings"
 
+	"github.com/nfsrdma/nfsrdma/internal/mountd"
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 	"github.com/nfsrdma/nfsrdma/nfs"
 	"github.com/nfsrdma/nfsrdma/rpc"
@@ -35,11 +39,11 @@ func MountExport(ctx context.Context, source string, options Options) (client *n
 type mounter struct {
 	env     *environment
 	options Options
-	descend bool // Whether the client's root is the target rather than its export.
+	descend bool // descend makes the client's root the target rather than its export.
 
-	followLast bool   // Whether a symbolic link at the end of the source's path is followed.
-	target     string // The source's path, clean, and in the end with its links resolved.
-	export     string // The export that the last attempt found.
+	followLast bool   // followLast says that a symbolic link at the end of the source's path is followed.
+	target     string // target is the source's path, cleaned. A pathResolver replaces the links in it.
+	export     string // export is the directory that the last attempt mounted.
 }
 
 func (m *mounter) mount(ctx context.Context, text string) (client *nfs.Client, rest string, err error) {
@@ -61,7 +65,7 @@ func (m *mounter) mount(ctx context.Context, text string) (client *nfs.Client, r
 	if failed != nil {
 		return nil, "", failed
 	}
-	rest, _ = below(m.export, m.target)
+	rest, _ = mountd.Below(m.export, m.target)
 	if rest != "" && slash {
 		rest += "/"
 	}
@@ -72,15 +76,15 @@ func (m *mounter) mount(ctx context.Context, text string) (client *nfs.Client, r
 func (m *mounter) mountFrom(ctx context.Context, ip netip.Addr, target string) (client *nfs.Client, failed *Error) {
 	m.target = target
 	r := &pathResolver{mounter: m, ip: ip}
-	if r.grant, failed = m.obtain(ctx, ip, m.holderOf(target)); failed != nil {
+	if r.mounted, failed = r.mountExport(ctx, target); failed != nil {
 		return nil, failed
 	}
 	defer func() {
 		if failed != nil {
-			r.grant.release()
+			r.mounted.Unmount()
 		}
 	}()
-	if _, _, failed = m.settings(r.grant); failed != nil { // An export that cannot be used needs no connection.
+	if _, _, failed = m.settings(r.mounted); failed != nil { // An export that cannot be used needs no connection.
 		return nil, failed
 	}
 	r.address = netip.AddrPortFrom(ip, m.nfsPort(ctx, ip))
@@ -89,90 +93,74 @@ func (m *mounter) mountFrom(ctx context.Context, ip netip.Addr, target string) (
 		return nil, failed
 	}
 	if failed = r.resolve(ctx); failed == nil {
-		client, failed = m.newClient(ctx, r.transport, r.address, r.grant)
+		client, failed = r.newClient(ctx)
 	}
 	if failed != nil {
 		_ = r.transport.Close()
 	}
-	m.export = r.grant.dir
+	m.export = r.mounted.Dir
 	return client, failed
 }
 
-// A mountCall asks MOUNT for a directory.
-type mountCall func(context.Context, *mountd) (*grant, *Error)
-
-// holderOf asks for a directory that holds within. If that is to be the client's root, it asks for within itself first.
-func (m *mounter) holderOf(within string) mountCall {
-	return func(ctx context.Context, server *mountd) (*grant, *Error) {
-		return server.mountHolder(ctx, within, m.descend)
-	}
-}
-
-// obtain makes call to the first address of MOUNT at which it succeeds.
-func (m *mounter) obtain(ctx context.Context, ip netip.Addr, call mountCall) (*grant, *Error) {
-	host := cmp.Or(m.options.MountHost, ip.String())
-	return eachAddress(ctx, m.env, host, false, func(ip netip.Addr) (*grant, *Error) {
-		server, err := m.env.dialMountd(ctx, ip, &m.options)
-		if err != nil {
-			return nil, err
-		}
-		defer server.transport.Close()
-		return call(ctx, server)
+// mountExport mounts a directory that holds within. If the client's root is to be the target, it tries within first.
+func (r *pathResolver) mountExport(ctx context.Context, within string) (*mountd.Mount, *Error) {
+	return r.askMountd(ctx, func(c *mountd.Client) (*mountd.Mount, error) {
+		return c.MountExport(ctx, within, r.descend)
 	})
 }
 
-// newClient makes the client, which closes t and releases g when it closes.
-func (m *mounter) newClient(ctx context.Context, t rpc.Transport, at netip.AddrPort, g *grant) (*nfs.Client, *Error) {
-	root, config, failed := m.settings(g)
+// askMountd runs ask on a connection to each address of the MOUNT service in turn, until it succeeds.
+func (r *pathResolver) askMountd(ctx context.Context, ask func(*mountd.Client) (*mountd.Mount, error),
+) (*mountd.Mount, *Error) {
+	host := cmp.Or(r.options.MountHost, r.ip.String())
+	return eachAddress(ctx, r.env, host, false, func(ip netip.Addr) (*mountd.Mount, *Error) {
+		c, failed := r.env.dialMountd(ctx, ip, &r.options)
+		if failed != nil {
+			return nil, failed
+		}
+		defer c.Close()
+		mounted, err := ask(c)
+		if err != nil {
+			return nil, failure(StageMount, c.Address, err, mountHint(err))
+		}
+		return mounted, nil
+	})
+}
+
+// newClient makes the client, which closes the transport and unmounts when it is closed.
+func (r *pathResolver) newClient(ctx context.Context) (*nfs.Client, *Error) {
+	root, config, failed := r.settings(r.mounted)
 	if failed != nil {
 		return nil, failed
 	}
-	ctx, cancel := context.WithTimeout(ctx, m.env.stageLimit)
+	ctx, cancel := context.WithTimeout(ctx, r.env.stageLimit)
 	defer cancel()
-	client, err := nfs.NewClient(ctx, t, root, config)
+	client, err := nfs.NewClient(ctx, r.transport, root, config)
 	if err != nil {
-		return nil, failure(StageNFS, at, err, firstCallHint(err))
+		return nil, failure(StageNFS, r.address, err, firstCallHint(err))
 	}
 	return client, nil
 }
 
-// settings returns the root handle and the configuration of a client of g.
-func (m *mounter) settings(g *grant) (root nfs.Handle, config nfs.Config, _ *Error) {
-	root, err := nfs.NewHandle(g.Handle)
+// settings returns the root handle and the configuration for a client of what was mounted.
+func (m *mounter) settings(mounted *mountd.Mount) (root nfs.Handle, config nfs.Config, _ *Error) {
+	server := mounted.Server
+	root, err := nfs.NewHandle(mounted.Handle)
 	if err != nil {
-		return root, config, failure(StageMount, g.server.address, err, hintMountLog)
+		return root, config, failure(StageMount, server.Address, err, hintMountLog)
 	}
-	if config, err = m.clientConfig(g); err != nil {
-		const hint = "mount with sec=sys, and allow that on the export"
-		return root, config, failure(StageMount, g.server.address, err, hint)
+	config = m.options.ClientConfig()
+	config.OnClose = func() error { mounted.Unmount(); return nil }
+	if m.descend {
+		config.Dir, _ = mountd.Below(mounted.Dir, m.target)
+	}
+	if config.Credential, err = chooseCredential(m.options.Security, server.Credential, mounted.Flavors); err != nil {
+		return root, config, failure(StageMount, server.Address, err, "mount with sec=sys, and allow that on the export")
 	}
 	return root, config, nil
 }
 
-// ClientConfig returns the settings that [Mount] takes from o for its client. It is for a program that has a root
-// handle already, and calls [Dial] and [nfs.NewClient] itself.
-func (o *Options) ClientConfig() nfs.Config {
-	config := nfs.Config{
-		ReadSize: transferSize(o.ReadSize), WriteSize: transferSize(o.WriteSize), ReadOnly: o.ReadOnly, Sync: o.Sync,
-	}
-	if o.Security != SecurityNone {
-		config.Credential = o.Identity().Credential()
-	}
-	return config
-}
-
-func (m *mounter) clientConfig(g *grant) (config nfs.Config, err error) {
-	o := &m.options
-	config = o.ClientConfig()
-	config.OnClose = func() error { g.release(); return nil }
-	if m.descend {
-		config.Dir, _ = below(g.dir, m.target)
-	}
-	config.Credential, err = chooseCredential(o.Security, g.server.credential, g.Flavors)
-	return config, err
-}
-
-// nfsPort asks portmap only about TCP, because Linux does not register its RDMA port.
+// nfsPort returns the port of NFS. It asks portmap only about TCP, because Linux does not register its RDMA port.
 func (m *mounter) nfsPort(ctx context.Context, ip netip.Addr) uint16 {
 	o := &m.options
 	var registered uint16
@@ -181,3 +169,27 @@ func (m *mounter) nfsPort(ctx context.Context, ip netip.Addr) uint16 {
 	}
 	return m.env.port(o, registered)
 }
+
+// chooseCredential returns sys or AUTH_NONE, whichever suits sec= and the flavors that MNT offered.
+func chooseCredential(want Security, sys rpc.Credential, offered []uint32) (rpc.Credential, error) {
+	// Some servers send no list. One that offers AUTH_NONE takes any credential, and ignores it.
+	takesSys := len(offered) == 0 || slices.Contains(offered, uint32(rpc.FlavorSys))
+	takesNone := len(offered) == 0 || slices.Contains(offered, uint32(rpc.FlavorNone))
+	switch {
+	case want == "" && takesSys, want == SecuritySys && (takesSys || takesNone):
+		return sys, nil
+	case takesNone:
+		return rpc.Credential{}, nil
+	}
+	var names []string
+	for _, flavor := range offered[:min(len(offered), maxListed)] {
+		name, known := flavorNames[flavor]
+		if !known {
+			name = strconv.FormatUint(uint64(flavor), 10)
+		}
+		names = append(names, name)
+	}
+	return rpc.Credential{}, fmt.Errorf("the export takes only sec=%s", strings.Join(names, ":"))
+}
+
+var flavorNames = map[uint32]string{1: "sys", 6: "gss", 390003: "krb5", 390004: "krb5i", 390005: "krb5p"}

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/nfsrdma/nfsrdma/internal/transport/plaincall"
 	"github.com/nfsrdma/nfsrdma/internal/wire/mount3"
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 	"github.com/nfsrdma/nfsrdma/internal/wire/portmap"
@@ -74,7 +75,7 @@ func TestEntryPointsWorkWithExplicitPorts(t *testing.T) {
 	for _, o := range []Options{o, {Proto: TCP, Port: int(s.env.tcpPort)}} {
 		transport, err := Dial(t.Context(), "127.0.0.1", nfs3.Program, nfs3.Version, o)
 		require.NoError(t, err)
-		require.NoError(t, exchange{procedure: nfsNull}.run(t.Context(), transport))
+		require.NoError(t, plaincall.Call{Procedure: nfsNull}.Do(t.Context(), transport.RoundTrip))
 		require.NoError(t, transport.Close())
 
 		_, err = Dial(t.Context(), "127.0.0.1", nfs3.Program, 4, o)

@@ -2,8 +2,13 @@ package nfsrdma
 
 import (
 	"errors"
+	"fmt"
+	"math"
 	"slices"
+	"strconv"
 	"strings"
+
+	"github.com/nfsrdma/nfsrdma/reg"
 )
 
 // ParseOptions reads comma-separated options as mount.nfs does. A later option overrides an earlier one.
@@ -16,6 +21,7 @@ func ParseOptions(text string) (Options, error) {
 	return o, nil
 }
 
+// apply reads options on top of those that o has already. It is how a URL's options override the others.
 func (o *Options) apply(text string) error {
 	if strings.Count(text, `"`)%2 != 0 {
 		return optionError(text, errors.New("a quotation mark is not closed"))
@@ -71,6 +77,7 @@ func findRule(option string) *rule {
 	return nil
 }
 
+// fits reports whether option is written in form, which is one of the forms of a rule.
 func fits(form, option string) bool {
 	if prefix, wild := strings.CutSuffix(form, "*"); wild {
 		return strings.HasPrefix(option, prefix)
@@ -83,6 +90,7 @@ func fits(form, option string) bool {
 	return form == option
 }
 
+// overriddenBy reports whether a later option sets the same thing as r, so that r need not be refused.
 func (r *rule) overriddenBy(option string) bool {
 	later := findRule(option)
 	return r.setting != "" && later != nil && later.setting == r.setting
@@ -98,7 +106,7 @@ func unmatched(option string, sloppy bool) error {
 		}
 		return optionError(option, errors.New("not supported in any form"))
 	}
-	// A slip in one of these must not quietly leave the traffic unprotected.
+	// A typing error in one of these must not quietly leave the traffic unprotected.
 	if sloppy && nearest != "sec" && nearest != "xprtsec" {
 		return nil
 	}
@@ -122,14 +130,14 @@ func acceptedForms(name string) (forms []string) {
 	return forms
 }
 
-// nearestName returns the name of the option that is fewest slips away from name, or "" if none is close.
+// nearestName returns the name of the option that is fewest edits away from name, or "" if none is close.
 func nearestName(name string) string {
 	nearest, limit := "", min(len(name)/3, 2)+1
 	for _, r := range rules {
 		for form := range strings.FieldsSeq(r.forms) {
 			known, _, _ := strings.Cut(form, "=")
-			if slips := editDistance(strings.ToLower(name), strings.ToLower(known)); slips < limit {
-				nearest, limit = known, slips
+			if edits := editDistance(strings.ToLower(name), strings.ToLower(known)); edits < limit {
+				nearest, limit = known, edits
 			}
 		}
 	}
@@ -155,4 +163,71 @@ func editDistance(a, b string) int {
 		}
 	}
 	return row[len(b)]
+}
+
+// A span is the values that a number may have: the multiples of step from low to high.
+type span struct{ low, high, step int64 }
+
+var (
+	anyCount        = span{0, math.MaxInt32, 1}
+	positiveCount   = span{1, math.MaxInt32, 1}
+	idSpan          = span{0, math.MaxUint32, 1}
+	portSpan        = span{0, math.MaxUint16, 1}
+	connectionsSpan = span{1, 16, 1}
+	retransmitsSpan = span{0, 1000, 1}
+	creditsSpan     = span{1, 16384, 1}
+	inlineSpan      = span{kibibyte, 256 * kibibyte, kibibyte} // RFC 8797 can express only these.
+)
+
+func (s span) check(n int64) error {
+	switch {
+	case n >= s.low && n <= s.high && n%s.step == 0:
+		return nil
+	case s.step > 1:
+		return fmt.Errorf("must be a multiple of %d from %d to %d", s.step, s.low, s.high)
+	default:
+		return fmt.Errorf("must be a whole number from %d to %d", s.low, s.high)
+	}
+}
+
+func (s span) parse(text string) (int64, error) {
+	n, err := strconv.ParseInt(text, 10, 64)
+	if err != nil {
+		n = -1 // No span holds -1, so check gives the message.
+	}
+	return n, s.check(n)
+}
+
+// validate checks the fields of o, which a Go program may have set without ParseOptions.
+func (o *Options) validate() error {
+	for _, field := range []struct {
+		name  string
+		value int
+		span  span
+	}{
+		{"Port", o.Port, portSpan}, {"MountPort", o.MountPort, portSpan},
+		{"Connections", o.Connections, connectionsSpan}, {"Retransmits", o.retransmits(), retransmitsSpan},
+		{"ReadSize", o.ReadSize, anyCount}, {"WriteSize", o.WriteSize, anyCount},
+		{"Credits", o.Credits, creditsSpan}, {"Inline", o.Inline, inlineSpan},
+		{"ReservedPort", int(o.ReservedPort), span{0, int64(ReservedPortNever), 1}},
+	} {
+		if err := field.span.check(int64(field.value)); err != nil && field.value != 0 {
+			return optionError(field.name+"="+strconv.Itoa(field.value), err)
+		}
+	}
+	switch {
+	case o.Proto != "" && o.Proto != RDMA && o.Proto != TCP:
+		return optionError("Proto="+string(o.Proto), errors.New("must be rdma or tcp"))
+	case o.Security != "" && o.Security != SecuritySys && o.Security != SecurityNone:
+		return optionError("Security="+string(o.Security), errors.New("must be sys or none"))
+	case o.Timeout < 0:
+		return optionError("Timeout="+o.Timeout.String(), errors.New("must not be negative"))
+	case o.MemReg != reg.Auto && o.MemReg != reg.FRMR && o.MemReg != reg.Register:
+		return optionError(fmt.Sprintf("MemReg=%d", o.MemReg), errors.New("must be Auto, FRMR or Register"))
+	}
+	return nil
+}
+
+func optionError(option string, err error) *Error {
+	return &Error{Stage: StageOption, Subject: strconv.Quote(option), Err: err}
 }

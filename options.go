@@ -2,9 +2,12 @@ package nfsrdma
 
 import (
 	"log/slog"
+	"os"
 	"time"
 
+	"github.com/nfsrdma/nfsrdma/nfs"
 	"github.com/nfsrdma/nfsrdma/reg"
+	"github.com/nfsrdma/nfsrdma/rpc"
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
 
@@ -121,4 +124,84 @@ func transferSize(n int) int {
 		return 4 * kibibyte
 	}
 	return min(n-n%kibibyte, maxTransferSize)
+}
+
+// Identity returns what an AUTH_SYS credential carries: the process's real ids and groups, or UID and GID.
+func (o *Options) Identity() rpc.AuthSys {
+	machine, _ := os.Hostname() // Servers only log it.
+	id := rpc.AuthSys{Machine: machine, UID: uint32(os.Getuid()), GID: uint32(os.Getgid())}
+	if o.UID != nil {
+		id.UID = *o.UID
+	}
+	if o.GID != nil {
+		id.GID = *o.GID
+	}
+	if o.UID == nil && o.GID == nil {
+		groups, _ := os.Getgroups() // Without them the caller only has fewer rights.
+		for _, group := range groups {
+			id.Groups = append(id.Groups, uint32(group))
+		}
+	}
+	return id
+}
+
+// ClientConfig returns the settings that [Mount] takes from o for its client. It is for a program that has a root
+// handle already, and calls [Dial] and [nfs.NewClient] itself.
+func (o *Options) ClientConfig() nfs.Config {
+	config := nfs.Config{
+		ReadSize: transferSize(o.ReadSize), WriteSize: transferSize(o.WriteSize), ReadOnly: o.ReadOnly, Sync: o.Sync,
+	}
+	if o.Security != SecurityNone {
+		config.Credential = o.Identity().Credential()
+	}
+	return config
+}
+
+// FUSEOptions are the options of a mounted file system, which nfsrdma-mount applies. [Mount] has no use for them:
+// its client keeps no attributes or names, and executes nothing.
+type FUSEOptions struct {
+	_ [0]func() // Not comparable, so that it can gain any field.
+
+	// AllowOther lets in every user, each with their own credentials (allow_other).
+	AllowOther bool
+	// Suid and Dev let setuid bits and device nodes take effect, and NoExec forbids running programs (suid, dev, noexec).
+	Suid, Dev, NoExec bool
+	// NoCloseToOpen lets an open trust cached attributes (nocto).
+	NoCloseToOpen bool
+	// NoAttributeCache overrides the four times below with zero, and makes writes synchronous (noac).
+	NoAttributeCache bool
+	// The least and most time to keep the attributes of files and of directories (acregmin=, acregmax=, acdirmin=,
+	// acdirmax=, actimeo=). [FUSEOptions.CacheTimes] fills in the defaults.
+	FileMin, FileMax, DirMin, DirMax *time.Duration
+	// NoACL leaves the NFSACL protocol unused, so that POSIX ACLs can be neither read nor set (noacl).
+	NoACL bool
+	// LookupCache says which names are kept (lookupcache=).
+	LookupCache LookupCache
+	// LogFile takes the log in place of syslog or standard error (logfile=).
+	LogFile string
+}
+
+// A LookupCache says which results of looking up a name are kept.
+type LookupCache uint8
+
+// The values of LookupCache.
+const (
+	LookupAll LookupCache = iota
+	LookupPositive
+	LookupNone
+)
+
+// CacheTimes returns the times that are in force. The defaults are those of nfs(5), and no minimum exceeds its maximum.
+func (f *FUSEOptions) CacheTimes() (fileMin, fileMax, dirMin, dirMax time.Duration) {
+	if f.NoAttributeCache {
+		return 0, 0, 0, 0
+	}
+	or := func(set *time.Duration, usual time.Duration) time.Duration {
+		if set == nil {
+			return usual
+		}
+		return *set
+	}
+	fileMax, dirMax = or(f.FileMax, time.Minute), or(f.DirMax, time.Minute)
+	return min(or(f.FileMin, 3*time.Second), fileMax), fileMax, min(or(f.DirMin, 30*time.Second), dirMax), dirMax
 }

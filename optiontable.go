@@ -8,7 +8,7 @@ import (
 	"github.com/nfsrdma/nfsrdma/reg"
 )
 
-// A verdict is what becomes of an option.
+// A verdict says whether an option takes effect, is accepted and ignored, or is an error.
 type verdict uint8
 
 const (
@@ -24,7 +24,7 @@ type rule struct {
 	forms string
 	// note is the effect, or why there is none, or the reason for refusing.
 	note string
-	// setting joins a refused rule to the others whose options override its own.
+	// setting names what the options set. A refused option is let pass if a later one has the same setting.
 	setting string
 	apply   applyFunc
 }
@@ -77,8 +77,8 @@ var rules = []rule{
 		toggle(func(o *Options, name string) { o.Sync = name == "sync" })},
 	{honoured, "nolock", "No locks are taken on the server: on a mount they are local to this machine", "lock", nil},
 	{honoured, "symfollow", "Symbolic links in a path are followed", "symfollow", nil},
-	{honoured, "sloppy", "Unknown options are skipped. Refused ones, bad values and slips in `sec` or `xprtsec` still fail",
-		"", nil},
+	{honoured, "sloppy",
+		"Unknown options are skipped. Refused ones, bad values and slips in `sec` or `xprtsec` still fail", "", nil},
 	{honoured, "device=NAME", "The RDMA device: an [adapter](adapters.md), `soft` (iWARP in software), or `auto` " +
 		"(the default), which takes the adapter with a route to the server, or else `soft`", "",
 		func(o *Options, _, value string) error { o.DeviceName = value; return nil }},
@@ -98,11 +98,13 @@ var rules = []rule{
 	{honoured, "cto nocto", "An open on a mount asks the server for changes (the default), or trusts the cache", "",
 		toggle(func(o *Options, name string) { o.FUSE.NoCloseToOpen = name == "nocto" })},
 	{honoured, "lookupcache=all lookupcache=pos lookupcache=positive lookupcache=none",
-		"A mount remembers names that exist and names that do not (the default), only the first, or none", "", setLookupCache},
+		"A mount remembers names that exist and names that do not (the default), only the first, or none", "",
+		setLookupCache},
 	{honoured, "acl noacl", "A mount reads and sets POSIX ACLs if the server has NFSACL (the default), or never does", "",
 		toggle(func(o *Options, name string) { o.FUSE.NoACL = name == "noacl" })},
-	{honoured, "allow_other", "Every user may use the mount, each with their own credentials. By default only its owner may",
-		"", toggle(func(o *Options, _ string) { o.FUSE.AllowOther = true })},
+	{honoured, "allow_other",
+		"Every user may use the mount, each with their own credentials. By default only its owner may", "",
+		toggle(func(o *Options, _ string) { o.FUSE.AllowOther = true })},
 	{honoured, "suid nosuid", "Whether setuid and setgid bits take effect on a mount; `nosuid` by default", "",
 		toggle(func(o *Options, name string) { o.FUSE.Suid = name == "suid" })},
 	{honoured, "dev nodev", "Whether device nodes on a mount can be opened; `nodev` by default", "",
@@ -113,14 +115,16 @@ var rules = []rule{
 		func(o *Options, _, value string) error { o.FUSE.LogFile = value; return nil }},
 
 	{refused, "proto=udp proto=udp6 udp", "NFS runs only over RDMA or TCP", "proto", nil},
-	{refused, "vers=N nfsvers=N minorversion=N v2 v4 v4.0 v4.1 v4.2", "only NFS version 3 is spoken (vers=3)", "vers", nil},
+	{refused, "vers=N nfsvers=N minorversion=N v2 v4 v4.0 v4.1 v4.2",
+		"only NFS version 3 is spoken (vers=3)", "vers", nil},
 	{refused, "mountvers=N", "only MOUNT version 3 is spoken", "mountvers", nil},
 	{refused, "sec=FLAVORS", "there is no Kerberos, only sec=sys and sec=none", "sec", nil},
 	{refused, "xprtsec=POLICY cert_serial=N privkey_serial=N", "there is no TLS, so traffic would go in the clear",
 		"xprtsec", nil},
 	{refused, "lock", "there is no lock manager, so other clients would not see a lock", "lock", nil},
 	{refused, "nosymfollow", "symbolic links in a path are followed", "symfollow", nil},
-	{refused, "context=LABEL fscontext=LABEL defcontext=LABEL rootcontext=LABEL", "SELinux labels are not applied", "", nil},
+	{refused, "context=LABEL fscontext=LABEL defcontext=LABEL rootcontext=LABEL",
+		"SELinux labels are not applied", "", nil},
 	{refused, "remount", "the options of a mount cannot be changed; unmount it and mount it again", "", nil},
 	{refused, "bind rbind move loop X-mount.subdir=DIR X-mount.idmap=MAP",
 		"a mount is only made anew, from an export", "", nil},
@@ -186,4 +190,40 @@ func setReservedPort(o *Options, name string) {
 func setSecurity(o *Options, _, value string) error {
 	o.Security = map[string]Security{"sys": SecuritySys, "none": SecurityNone, "null": SecurityNone}[value]
 	return nil
+}
+
+func setCacheTime(o *Options, name, value string) error {
+	seconds, err := idSpan.parse(value)
+	for each, field := range map[string]**time.Duration{
+		"acregmin": &o.FUSE.FileMin, "acregmax": &o.FUSE.FileMax, "acdirmin": &o.FUSE.DirMin, "acdirmax": &o.FUSE.DirMax,
+	} {
+		if name == each || name == "actimeo" {
+			*field = new(time.Duration(seconds) * time.Second)
+		}
+	}
+	return err
+}
+
+func setLookupCache(o *Options, _, value string) error {
+	modes := map[string]LookupCache{"pos": LookupPositive, "positive": LookupPositive, "none": LookupNone}
+	o.FUSE.LookupCache = modes[value]
+	return nil
+}
+
+// An OptionHelp describes some options that belong together.
+type OptionHelp struct {
+	// Forms are the ways to write them. A value in capitals stands for any value.
+	Forms []string
+	// Effect is in Markdown.
+	Effect string
+}
+
+// DescribeOptions describes the options that [ParseOptions] gives an effect, for a program's help.
+func DescribeOptions() (help []OptionHelp) {
+	for _, r := range rules {
+		if r.verdict == honoured {
+			help = append(help, OptionHelp{strings.Fields(r.forms), r.note})
+		}
+	}
+	return help
 }

@@ -7,6 +7,8 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+
+	"github.com/nfsrdma/nfsrdma/internal/mountd"
 )
 
 // resolve returns at least one address of host.
@@ -62,10 +64,22 @@ func eachAddress[T any](ctx context.Context, e *environment, host string, onlyIP
 	return none, furthest
 }
 
-// progress ranks failures by stage, and within one puts an answer above a connection that was never made.
+// progress says how far an attempt got. A later stage ranks higher, and within a stage a failed dial ranks lowest.
 func progress(err *Error) int {
 	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
 		return 2 * int(err.Stage)
 	}
 	return 2*int(err.Stage) + 1
+}
+
+// askPortmap returns the TCP port of a program on the server at ip, or 0 and the reason.
+func (e *environment) askPortmap(ctx context.Context, ip netip.Addr, program, version uint32) (uint16, *Error) {
+	ctx, cancel := context.WithTimeout(ctx, e.optionalLimit)
+	defer cancel()
+	address := netip.AddrPortFrom(ip, e.portmapPort)
+	port, err := mountd.LookupPort(ctx, address, program, version)
+	if err != nil {
+		return 0, &Error{Stage: StagePortmap, Subject: address.String(), Err: err}
+	}
+	return port, nil
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/nfsrdma/nfsrdma/internal/mountd"
 	"github.com/nfsrdma/nfsrdma/nfs"
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
@@ -19,49 +20,49 @@ const maxLinks = 40
 
 // A pathResolver finds what a source's path means on the server, for the part of it that MOUNT has not resolved.
 // A client cannot do that itself, because it takes its own root for the server's when it follows a symbolic link.
-// The resolver rewrites the mounter's target, and replaces its own grant when the target leaves it.
+// The resolver rewrites the mounter's target, and mounts another directory when the target leaves the mounted one.
 type pathResolver struct {
 	*mounter
 	ip        netip.Addr
-	address   netip.AddrPort // The address of NFS.
+	address   netip.AddrPort // address is where NFS listens.
 	transport rpc.Transport
-	grant     *grant
+	mounted   *mountd.Mount
 
 	// pending is the rest of the path after the target. It starts with "..", which can be applied by name only once
 	// the target is known to hold no link.
 	pending string
-	links   int
+	links   int // links counts the symbolic links that have been followed.
 }
 
-// An obstacle is why a walk from the grant to the target ended.
-type obstacle uint8
+// A walkResult says why a walk from the mounted directory to the target ended.
+type walkResult uint8
 
 const (
-	noObstacle    obstacle = iota // The target needs no more work. If it is missing, the client will say so.
-	newTarget                     // A link or ".." has changed the target.
-	grantIsFile                   // The grant is not a directory.
-	searchRefused                 // A directory on the way may not be searched.
+	walkDone      walkResult = iota // The target needs no more work. If it is missing, the client will say so.
+	newTarget                       // A link or ".." has changed the target.
+	mountIsFile                     // What MNT gave is not a directory.
+	searchRefused                   // A directory on the way may not be searched.
 )
 
-// resolve returns once the target lies below the grant with no link in between, or cannot be looked up any further.
+// resolve returns once no link lies between the mounted directory and the target, or no lookup can go further.
 func (r *pathResolver) resolve(ctx context.Context) *Error {
-	if rest, _ := below(r.grant.dir, r.target); rest == "" && !r.mayBeFile() {
+	if rest, _ := mountd.Below(r.mounted.Dir, r.target); rest == "" && !r.mayBeFile() {
 		return nil
 	}
 	for {
-		met, at, err := r.walk(ctx)
+		result, at, err := r.walk(ctx)
 		if err != nil {
 			return failure(StageNFS, r.address, err, firstCallHint(err))
 		}
 		var failed *Error
 		switch {
-		case met == grantIsFile:
+		case result == mountIsFile:
 			failed = r.remount(ctx, path.Dir(r.target))
-		case met == newTarget:
-			if holder, found := longestHolder(r.grant.exports, r.target); !found || holder != r.grant.dir {
+		case result == newTarget:
+			if export, found := mountd.FindExport(r.mounted.Exports, r.target); !found || export != r.mounted.Dir {
 				failed = r.remount(ctx, r.target)
 			}
-		case met == searchRefused && r.mountBehind(ctx, at):
+		case result == searchRefused && r.mountBehind(ctx, at):
 		default:
 			r.target = strings.TrimSuffix(r.target+"/"+r.pending, "/")
 			return nil
@@ -72,49 +73,47 @@ func (r *pathResolver) resolve(ctx context.Context) *Error {
 	}
 }
 
-// mayBeFile reports whether nothing shows yet that the grant is a directory. Linux lets MNT name a file.
+// mayBeFile reports whether nothing shows yet that what was mounted is a directory. Linux lets MNT name a file.
 func (r *pathResolver) mayBeFile() bool {
-	return !slices.Contains(r.grant.exports, r.grant.dir) && r.grant.dir != "/"
+	return !slices.Contains(r.mounted.Exports, r.mounted.Dir) && r.mounted.Dir != "/"
 }
 
-// remount replaces the grant by one that holds within.
+// remount unmounts, and then mounts a directory that holds within.
 func (r *pathResolver) remount(ctx context.Context, within string) *Error {
-	r.grant.release()
-	g, failed := r.obtain(ctx, r.ip, r.holderOf(within))
+	r.mounted.Unmount()
+	mounted, failed := r.mountExport(ctx, within)
 	if failed == nil {
-		r.grant = g
+		r.mounted = mounted
 	}
 	return failed
 }
 
-// mountBehind replaces the grant by dir, whose parent may not be searched, if dir is a directory that MOUNT opens.
+// mountBehind switches to dir, whose parent may not be searched, if dir is a directory that MNT accepts.
 // MOUNT looks a path up as the server's root, so it passes directories that are closed to this user.
 func (r *pathResolver) mountBehind(ctx context.Context, dir string) bool {
-	g, failed := r.obtain(ctx, r.ip, func(ctx context.Context, server *mountd) (*grant, *Error) {
-		return server.mountExactly(ctx, dir)
-	})
+	mounted, failed := r.askMountd(ctx, func(c *mountd.Client) (*mountd.Mount, error) { return c.Mount(ctx, dir) })
 	if failed != nil {
 		return false
 	}
 	isDir := false
-	err := r.withHandles(ctx, g, func(ctx context.Context, handles nfs.Handles) error {
+	err := r.withHandles(ctx, mounted, func(ctx context.Context, handles nfs.Handles) error {
 		attr, err := handles.Getattr(ctx, handles.Root())
 		isDir = attr.Mode.IsDir()
 		return err
 	})
 	if err != nil || !isDir {
-		g.release()
+		mounted.Unmount()
 		return false
 	}
-	r.grant.release()
-	r.grant = g
+	r.mounted.Unmount()
+	r.mounted = mounted
 	return true
 }
 
-// walk looks up the names between the grant and the target. With searchRefused, at is the path that was refused.
-func (r *pathResolver) walk(ctx context.Context) (met obstacle, at string, err error) {
-	err = r.withHandles(ctx, r.grant, func(ctx context.Context, handles nfs.Handles) error {
-		if r.mayBeFile() && r.grant.dir == r.target {
+// walk looks up the names from the mounted directory to the target. With searchRefused, at is the refused path.
+func (r *pathResolver) walk(ctx context.Context) (result walkResult, at string, err error) {
+	err = r.withHandles(ctx, r.mounted, func(ctx context.Context, handles nfs.Handles) error {
+		if r.mayBeFile() && r.mounted.Dir == r.target {
 			attr, err := handles.Getattr(ctx, handles.Root())
 			switch {
 			case err != nil:
@@ -122,19 +121,19 @@ func (r *pathResolver) walk(ctx context.Context) (met obstacle, at string, err e
 			case !attr.Mode.IsDir() && r.descend:
 				return &fs.PathError{Op: "mount", Path: r.target, Err: syscall.ENOTDIR}
 			case !attr.Mode.IsDir():
-				met = grantIsFile
+				result = mountIsFile
 				return nil
 			}
 		}
-		met, at, err = r.lookUpNames(ctx, handles)
+		result, at, err = r.lookUpNames(ctx, handles)
 		return err
 	})
-	return met, at, err
+	return result, at, err
 }
 
-func (r *pathResolver) lookUpNames(ctx context.Context, handles nfs.Handles) (met obstacle, at string, err error) {
-	at, dir := path.Clean("/"+r.grant.dir), handles.Root()
-	for rest, _ := below(at, r.target); rest != ""; {
+func (r *pathResolver) lookUpNames(ctx context.Context, handles nfs.Handles) (result walkResult, at string, err error) {
+	at, dir := path.Clean("/"+r.mounted.Dir), handles.Root()
+	for rest, _ := mountd.Below(at, r.target); rest != ""; {
 		var name string
 		name, rest, _ = strings.Cut(rest, "/")
 		at = path.Join(at, name)
@@ -144,24 +143,24 @@ func (r *pathResolver) lookUpNames(ctx context.Context, handles nfs.Handles) (me
 		case refused && errors.Is(err, syscall.EACCES):
 			return searchRefused, at, nil
 		case refused, errors.Is(err, syscall.ENAMETOOLONG):
-			return noObstacle, "", nil
+			return walkDone, "", nil
 		case err != nil:
-			return noObstacle, "", err
+			return walkDone, "", err
 		case node.Attr.Mode&fs.ModeSymlink != 0 && (r.followLast || rest != "" || r.pending != ""):
 			return newTarget, "", r.follow(ctx, handles, node.Handle, at, rest)
 		case !node.Attr.Mode.IsDir():
-			return noObstacle, "", nil
+			return walkDone, "", nil
 		}
 		dir = node.Handle
 	}
 	if r.pending == "" {
-		return noObstacle, "", nil
+		return walkDone, "", nil
 	}
 	r.retarget(at, r.pending)
 	return newTarget, "", nil
 }
 
-// follow puts the text of the link at the path at in its place. rest is the part of the target below the link.
+// follow replaces a link in the target by the link's text. at is the path of the link, and rest is what follows it.
 func (r *pathResolver) follow(ctx context.Context, handles nfs.Handles, link nfs.Handle, at, rest string) error {
 	if r.links++; r.links > maxLinks {
 		return &fs.PathError{Op: "mount", Path: at, Err: syscall.ELOOP}
@@ -193,13 +192,15 @@ func (r *pathResolver) retarget(dir, relative string) {
 	r.target, r.pending = path.Join(dir, path.Join(names[:end]...)), strings.Join(names[end:], "/")
 }
 
-// withHandles runs use, for the time of one stage, on a client whose root is g. The transport stays open.
-func (r *pathResolver) withHandles(ctx context.Context, g *grant, use func(context.Context, nfs.Handles) error) error {
-	root, err := nfs.NewHandle(g.Handle)
+// withHandles runs use, for the time of one stage, on a client whose root is mounted. The transport stays open.
+func (r *pathResolver) withHandles(
+	ctx context.Context, mounted *mountd.Mount, use func(context.Context, nfs.Handles) error,
+) error {
+	root, err := nfs.NewHandle(mounted.Handle)
 	if err != nil {
 		return err
 	}
-	credential, err := chooseCredential(r.options.Security, g.server.credential, g.Flavors)
+	credential, err := chooseCredential(r.options.Security, mounted.Server.Credential, mounted.Flavors)
 	if err != nil {
 		return err
 	}

@@ -31,37 +31,38 @@ type bridge struct {
 	interval time.Duration
 
 	calls      context.Context
-	failCalls  context.CancelFunc // From then on every call is answered with an error.
+	failCalls  context.CancelFunc // After failCalls, every call is answered with an error.
 	closed     chan struct{}
 	goroutines sync.WaitGroup
 
-	writeMu sync.Mutex // Taken before mu.
+	writeMu sync.Mutex // writeMu is taken before mu.
 
 	mu       sync.Mutex
-	running  map[uint32]*visit
-	spent    int
+	running  map[uint32]*pendingCall
+	spent    int // spent is the part of budget that the running calls use.
 	answered map[uint32]reply
-	order    []uint32 // The keys of answered, oldest first.
+	order    []uint32 // order holds the keys of answered, oldest first.
 }
 
-// A visit is a call in progress.
-type visit struct {
+// A pendingCall is a call in progress.
+type pendingCall struct {
 	xid    uint32
 	cost   int
-	sent   time.Time // When the library last sent it. The bridge's mu guards it.
+	sent   time.Time // sent is when the library last sent the call. The bridge's mu guards it.
 	resent chan struct{}
 }
 
 func startBridge(conn net.Conn, r *relay, interval time.Duration) *bridge {
 	b := &bridge{
 		conn: conn, relay: r, interval: interval, closed: make(chan struct{}),
-		running: map[uint32]*visit{}, answered: map[uint32]reply{},
+		running: map[uint32]*pendingCall{}, answered: map[uint32]reply{},
 	}
 	b.calls, b.failCalls = context.WithCancel(context.Background())
 	b.goroutines.Go(b.read)
 	return b
 }
 
+// margin is the end of each interval, in which a reply is held back until the library's resend.
 func (b *bridge) margin() time.Duration { return b.interval / 5 }
 
 func (b *bridge) read() {
@@ -82,50 +83,50 @@ func (b *bridge) read() {
 func (b *bridge) receive(xid uint32, q *request) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if v := b.running[xid]; v != nil {
-		v.sent = time.Now()
+	if call := b.running[xid]; call != nil {
+		call.sent = time.Now()
 		select {
-		case v.resent <- struct{}{}:
+		case call.resent <- struct{}{}:
 		default:
 		}
 		return
 	}
-	v := &visit{xid: xid, cost: callOverhead + q.size(), sent: time.Now(), resent: make(chan struct{}, 1)}
-	if b.spent+v.cost > budget {
+	call := &pendingCall{xid: xid, cost: callOverhead + q.size(), sent: time.Now(), resent: make(chan struct{}, 1)}
+	if b.spent+call.cost > budget {
 		return
 	}
-	b.running[xid] = v
-	b.spent += v.cost
+	b.running[xid] = call
+	b.spent += call.cost
 	if earlier, ok := b.answered[xid]; ok {
-		b.goroutines.Go(func() { b.repeat(v, earlier) })
+		b.goroutines.Go(func() { b.repeat(call, earlier) })
 	} else {
-		b.goroutines.Go(func() { b.run(v, q) })
+		b.goroutines.Go(func() { b.run(call, q) })
 	}
 }
 
-func (b *bridge) run(v *visit, q *request) {
+func (b *bridge) run(call *pendingCall, q *request) {
 	// A change must not reach the server after the library has told its caller that it failed.
 	ctx, cancel := context.WithTimeout(b.calls, librarySends*b.interval)
 	defer cancel()
-	b.answer(v, b.relay.serve(ctx, q), q.changes())
+	b.answer(call, b.relay.serve(ctx, q), q.changes())
 }
 
 // repeat answers a resend that crossed its reply. If that reply did arrive, a second close behind it would block the
 // library's reader, while a late one is only logged.
-func (b *bridge) repeat(v *visit, r reply) {
+func (b *bridge) repeat(call *pendingCall, r reply) {
 	select {
 	case <-time.After(b.margin()):
-		b.answer(v, r, false)
+		b.answer(call, r, false)
 	case <-b.closed:
 	}
 }
 
-func (b *bridge) answer(v *visit, r reply, remember bool) {
-	for !b.tryAnswer(v, r, remember) {
+func (b *bridge) answer(call *pendingCall, r reply, remember bool) {
+	for !b.tryAnswer(call, r, remember) {
 		select {
-		case <-v.resent:
+		case <-call.resent:
 		case <-time.After(b.interval): // The library has given up.
-			b.finish(v, r, remember)
+			b.finish(call, r, remember)
 			return
 		case <-b.closed:
 			return
@@ -133,30 +134,30 @@ func (b *bridge) answer(v *visit, r reply, remember bool) {
 	}
 }
 
-func (b *bridge) tryAnswer(v *visit, r reply, remember bool) bool {
+func (b *bridge) tryAnswer(call *pendingCall, r reply, remember bool) bool {
 	b.writeMu.Lock()
 	defer b.writeMu.Unlock()
 	b.mu.Lock()
-	late := time.Since(v.sent) > b.interval-b.margin()
+	late := time.Since(call.sent) > b.interval-b.margin()
 	b.mu.Unlock()
 	if late {
 		return false
 	}
-	b.finish(v, r, remember)
-	_ = r.write(b.conn, v.xid) // Only a closed library fails it.
+	b.finish(call, r, remember)
+	_ = r.write(b.conn, call.xid) // The write fails only if the library has closed.
 	return true
 }
 
-func (b *bridge) finish(v *visit, r reply, remember bool) {
+func (b *bridge) finish(call *pendingCall, r reply, remember bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	delete(b.running, v.xid)
-	b.spent -= v.cost
+	delete(b.running, call.xid)
+	b.spent -= call.cost
 	if !remember {
 		return
 	}
-	b.answered[v.xid] = r
-	if b.order = append(b.order, v.xid); len(b.order) > remembered {
+	b.answered[call.xid] = r
+	if b.order = append(b.order, call.xid); len(b.order) > remembered {
 		delete(b.answered, b.order[0])
 		b.order = b.order[1:]
 	}

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// The library binds a random port, and does not try another if that is taken.
+	// dialTries is needed because the library binds a random port, and does not try another if that is taken.
 	dialTries = 100
 	// librarySends is how often the library sends a call before it gives up.
 	librarySends = 100
@@ -24,8 +24,8 @@ const (
 	drainLimit = 2 * time.Second
 )
 
-// A library is go-nfs-client's RPC client, with the private parts that it takes to know its socket and to close it
-// without a panic. The client's own lock guards them.
+// A library is go-nfs-client's RPC client, with the unexported fields that are needed to find its socket and to close
+// it without a panic. The client's own lock guards them.
 type library struct {
 	client  *gorpc.Client
 	conn    net.Conn

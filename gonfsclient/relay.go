@@ -13,7 +13,7 @@ import (
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
 
-// errJukebox never reaches the library, which would report it as an invalid argument.
+// errJukebox makes serve try again. The status never reaches the library, which would report it as an invalid argument.
 var errJukebox = errors.New("the server asks for the call again later")
 
 // A relay carries single calls to the server. It passes on only replies that the library can safely decode.
@@ -24,7 +24,8 @@ type relay struct {
 	logger              *slog.Logger
 }
 
-// dirPage leaves half of the payload limit for all that a reply holds beside its entries.
+// dirPage returns the most bytes of directory entries to ask for. It leaves half of the payload limit for the rest of
+// the reply.
 func (r *relay) dirPage() int {
 	const libraryPage = 4096
 	return max(min(r.transport.MaxPayload()/2, maxDirPage), libraryPage)
@@ -72,15 +73,16 @@ func (r *relay) roundTrip(ctx context.Context, q *request) (reply, error) {
 		return reply{}, err // The library garbles one kind of denial, and panics on the other.
 	}
 	if q.proc != nfs3.ProcNull {
-		if results, err = r.vet(q, results, used.SinkLen); err != nil {
+		if results, err = r.validate(q, results, used.SinkLen); err != nil {
 			return reply{}, err
 		}
 	}
 	return reply{head: append(accepted(rpc.Success).head, results...), data: call.Sink[:used.SinkLen]}, nil
 }
 
-// vet returns the results for the library, which believes every length in them.
-func (r *relay) vet(q *request, results []byte, placed int) ([]byte, error) {
+// validate checks results before they go to the library, which trusts every length in them. placed is the number of
+// bytes that arrived in the Sink.
+func (r *relay) validate(q *request, results []byte, placed int) ([]byte, error) {
 	if len(results) < wordSize {
 		return nil, fmt.Errorf("%w: the reply has no status", rpc.ErrProtocol)
 	}
@@ -114,3 +116,71 @@ func (r *relay) clampSizes(d *xdr.Decoder) []byte {
 }
 
 var locateData = rpc.LocateInResults(nfs3.LocateReadData)
+
+var (
+	errWrongCount = errors.New("the count does not match the data")
+	errNoProgress = errors.New("a listing has neither an entry nor an end")
+)
+
+// checkResult reads a successful result to its end, and fails d if it is malformed or would make the library loop.
+func checkResult(q *request, d *xdr.Decoder, placed int) {
+	switch q.proc {
+	case nfs3.ProcRead:
+		var res nfs3.ReadRes
+		if res.Parse(d); int(res.Count) != placed {
+			d.Fail(errWrongCount)
+		}
+	case nfs3.ProcWrite:
+		var res nfs3.WriteRes
+		if res.Parse(d); res.Count > uint32(len(q.payload)) || res.Count == 0 && len(q.payload) > 0 {
+			d.Fail(errWrongCount)
+		}
+	case nfs3.ProcReadlink:
+		var res nfs3.ReadlinkRes
+		res.Parse(d)
+		d.Fixed(int(res.PathLen))
+	case nfs3.ProcReaddir:
+		checkListing(d, new(nfs3.Entry).Next)
+	case nfs3.ProcReaddirplus:
+		checkListing(d, new(nfs3.EntryPlus).Next)
+	default:
+		plainResult(q.proc).Parse(d)
+	}
+}
+
+func checkListing(d *xdr.Decoder, next func(*xdr.Decoder) bool) {
+	new(nfs3.ReaddirRes).Parse(d)
+	empty := true
+	for next(d) {
+		empty = false
+	}
+	if eof := d.Bool(); empty && !eof {
+		d.Fail(errNoProgress)
+	}
+}
+
+// plainResult returns the result of a procedure that needs only to be well formed.
+func plainResult(proc nfs3.Proc) interface{ Parse(*xdr.Decoder) } {
+	switch proc {
+	case nfs3.ProcGetattr:
+		return new(nfs3.GetattrRes)
+	case nfs3.ProcLookup:
+		return new(nfs3.LookupRes)
+	case nfs3.ProcAccess:
+		return new(nfs3.AccessRes)
+	case nfs3.ProcCreate, nfs3.ProcMkdir, nfs3.ProcSymlink, nfs3.ProcMknod:
+		return new(nfs3.CreateRes)
+	case nfs3.ProcRename:
+		return new(nfs3.RenameRes)
+	case nfs3.ProcLink:
+		return new(nfs3.LinkRes)
+	case nfs3.ProcFsstat:
+		return new(nfs3.FsstatRes)
+	case nfs3.ProcPathconf:
+		return new(nfs3.PathconfRes)
+	case nfs3.ProcCommit:
+		return new(nfs3.CommitRes)
+	default: // SETATTR, REMOVE and RMDIR.
+		return new(nfs3.WccRes)
+	}
+}

@@ -18,7 +18,7 @@ import (
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
 
-// attachLimit bounds the joining of the library to a mount whose server has only just answered.
+// attachLimit bounds the time to connect the library to the bridge, and for its first call.
 const attachLimit = time.Minute
 
 // A Volume is a mounted directory, in the shape of go-nfs-client's Target.
@@ -26,10 +26,10 @@ type Volume struct {
 	// Target is for code that wants the library's own type. Close the Volume, not the Target.
 	*gonfs.Target
 
-	client  *nfs.Client
-	door    *door
-	library *library
-	bridge  *bridge
+	client   *nfs.Client
+	listener *privateListener
+	library  *library
+	bridge   *bridge
 
 	closeOnce sync.Once
 	closeErr  error
@@ -57,13 +57,13 @@ func (v *Volume) attach(ctx context.Context, source string, options nfsrdma.Opti
 	if err != nil {
 		return err
 	}
-	if v.door, err = openDoor(); err != nil {
+	if v.listener, err = listenPrivately(); err != nil {
 		return err
 	}
-	if v.library, err = dialLibrary(v.door.listener.Addr().String()); err != nil {
+	if v.library, err = dialLibrary(v.listener.socket.Addr().String()); err != nil {
 		return err
 	}
-	conn, err := v.door.admit(ctx, v.library.conn)
+	conn, err := v.listener.admit(ctx, v.library.conn)
 	if err != nil {
 		return err
 	}
@@ -81,7 +81,7 @@ func (v *Volume) attach(ctx context.Context, source string, options nfsrdma.Opti
 	return err
 }
 
-// isReadOnly lets the options in a URL override the others, as the mount does.
+// isReadOnly reports whether the mount is read-only. A URL's ro or rw overrides options, as in [nfsrdma.Mount].
 func isReadOnly(source string, options nfsrdma.Options) (bool, error) {
 	s, err := nfsrdma.ParseSource(source)
 	if err != nil || s.Options == "" {
@@ -98,7 +98,7 @@ func isReadOnly(source string, options nfsrdma.Options) (bool, error) {
 func (v *Volume) Transport() rpc.Transport { return v.client.Transport() }
 
 // BridgeAddr returns the loopback address at which the bridge listens, and refuses everyone else.
-func (v *Volume) BridgeAddr() net.Addr { return v.door.listener.Addr() }
+func (v *Volume) BridgeAddr() net.Addr { return v.listener.socket.Addr() }
 
 // Close fails the calls that still wait, unmounts, and releases everything except one goroutine of the library.
 // Later calls return the same result. The Target's methods then fail, after the library has retried for 10 s.
@@ -108,15 +108,15 @@ func (v *Volume) Close() error {
 			v.bridge.failCalls()
 		}
 		v.closeErr = v.client.Close()
-		// The library goes before the bridge, or it would see its connection drop and dial again.
+		// The library is closed before the bridge, or it would see its connection drop and dial again.
 		if v.library != nil {
 			v.library.close()
 		}
 		if v.bridge != nil {
 			v.bridge.close()
 		}
-		if v.door != nil {
-			v.closeErr = errors.Join(v.closeErr, v.door.close())
+		if v.listener != nil {
+			v.closeErr = errors.Join(v.closeErr, v.listener.close())
 		}
 	})
 	return v.closeErr

@@ -170,7 +170,7 @@ func TestCloseFailsWaitingCallsAndLeavesNothing(t *testing.T) {
 	require.NoError(t, v.Close())
 	workers.Wait()
 	goleak.VerifyNone(t, before, libraryLeak)
-	assert.ErrorIs(t, v.door.listener.Close(), net.ErrClosed)
+	assert.ErrorIs(t, v.listener.socket.Close(), net.ErrClosed)
 	assert.ErrorIs(t, v.bridge.conn.Close(), net.ErrClosed)
 	assert.ErrorIs(t, v.library.conn.Close(), net.ErrClosed)
 }

@@ -1,4 +1,4 @@
-// Package rpc is the seam between an ONC RPC program (RFC 5531) and the transport that carries it.
+// Package rpc is the interface between an ONC RPC program (RFC 5531) and the transport that carries it.
 //
 // A program encodes a message with [AppendCall] and its own arguments, describes it in a [Call], hands that to a
 // [Transport], and reads the results that [ParseReply] finds. The Call keeps bulk data apart from the rest of the
@@ -41,7 +41,8 @@ type Call struct {
 	// Tail is the arguments that follow Payload.
 	Tail []byte
 
-	// Reply is room for the largest reply, not counting what goes to Sink. Its size decides on a Reply chunk.
+	// Reply is room for the largest reply, not counting what goes to Sink. If a reply of that size
+	// would not fit inline, an RDMA transport offers a Reply chunk.
 	Reply []byte
 	// Sink is room for the bytes of one opaque result. They may arrive by Write chunk.
 	// Bytes beyond [Result.SinkLen] may be overwritten too.

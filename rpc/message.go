@@ -25,7 +25,7 @@ func AppendCall(b []byte, p Procedure, cred Credential) []byte {
 		b = xdr.AppendUint32(b, word)
 	}
 	b = xdr.AppendOpaque(b, cred.body)
-	return xdr.AppendUint64(b, 0) // The verifier: AUTH_NONE, empty.
+	return xdr.AppendUint64(b, 0) // The verifier is an empty AUTH_NONE.
 }
 
 // ParseReply returns the results that follow a reply's header.

@@ -80,7 +80,7 @@ func (h *Header) parseLists(d *xdr.Decoder) {
 		h.Reads = append(h.Reads, r)
 	}
 	for d.Bool() {
-		// Reslicing, unlike append, keeps the room of the chunk that an earlier Parse left here.
+		// Reslicing, unlike append, keeps the capacity of the chunk that an earlier Parse left here.
 		last := len(h.Writes)
 		h.Writes = slices.Grow(h.Writes, 1)[:last+1]
 		h.Writes[last] = parseChunk(d, h.Writes[last])

@@ -54,7 +54,8 @@ type Header struct {
 	XID uint32
 	// Version is set by Parse. Append always sends version 1, except that ERR_VERS echoes this field.
 	Version uint32
-	// Credits is a request in a call and a grant in a reply.
+	// Credits is the number of calls that may be unanswered at once: the client requests it in a call, and the
+	// server grants it in a reply.
 	Credits uint32
 	Proc    Proc
 
@@ -93,7 +94,7 @@ func (h *Header) Append(b []byte) ([]byte, error) {
 }
 
 // Parse decodes the header at the start of message into h, and returns the bytes that follow it.
-// It reuses the room of h's lists, and never allocates more than a small multiple of len(message).
+// It reuses the capacity of h's lists, and never allocates more than a small multiple of len(message).
 // After an error, XID, Version, Credits and Proc hold whatever was present.
 func (h *Header) Parse(message []byte) (rest []byte, err error) {
 	d := xdr.NewDecoder(message)

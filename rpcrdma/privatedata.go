@@ -14,9 +14,9 @@ const (
 	flagRemoteInvalidation = 0x01
 )
 
-// PrivateData is what a peer says of itself while connecting (RFC 8797).
+// PrivateData is what a peer announces about itself while connecting (RFC 8797).
 type PrivateData struct {
-	// RemoteInvalidation is the R flag: the peer copes with Send With Invalidate.
+	// RemoteInvalidation is the R flag: the peer accepts Send With Invalidate.
 	RemoteInvalidation bool
 	// SendSize and ReceiveSize are the largest Sends that the peer makes and takes.
 	SendSize, ReceiveSize int
@@ -32,7 +32,8 @@ func (p PrivateData) Append(b []byte) []byte {
 	return append(append(b, privateDataPrefix...), flags, size(p.SendSize), size(p.ReceiveSize))
 }
 
-// ParsePrivateData finds the message at any offset in b. If there is none, it returns the protocol's defaults and false.
+// ParsePrivateData finds the message at any offset in b. If there is none, it returns the protocol's defaults
+// and false.
 func ParsePrivateData(b []byte) (p PrivateData, found bool) {
 	_, body, _ := bytes.Cut(b, []byte(privateDataPrefix))
 	if len(body) < 3 {

@@ -5,7 +5,7 @@ import (
 	"hash/crc32"
 )
 
-// An FPDU is laid out as
+// An FPDU (framed protocol data unit) is one frame on the stream. It is laid out as
 //
 //	length u16 | DDP and RDMAP header | payload | pad to a multiple of 4 | CRC32c, little-endian
 //
@@ -68,7 +68,8 @@ type Header struct {
 	Last bool
 	// Length is the size of the payload.
 	Length int
-	// STag is the destination if Op is tagged, and else the STag to invalidate.
+	// STag (steering tag) is iWARP's name for a memory key: the destination's if Op is tagged, and else the one to
+	// invalidate.
 	STag uint32
 	// Offset is the tagged offset if Op is tagged, and else the offset within the message.
 	Offset uint64

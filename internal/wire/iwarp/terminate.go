@@ -71,7 +71,8 @@ func (c Cause) Error() string {
 // Protection reports whether c is about an STag, a range or a right.
 func (c Cause) Protection() bool { return c>>8 == 0x01 || c>>8 == 0x11 && c != CauseTaggedVersion }
 
-// Tagged returns the cause that DDP reports, for a placement, where RDMAP would report c.
+// Tagged converts an RDMAP protection error to the DDP error of the same meaning. DDP is the layer that reports a
+// fault in placing tagged data.
 func (c Cause) Tagged() Cause {
 	switch c {
 	case CauseSTag:

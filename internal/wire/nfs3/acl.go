@@ -51,7 +51,7 @@ func (a *ACLs) parse(d *xdr.Decoder) {
 	a.Default = parseACL(d)
 }
 
-// appendACL gives the count twice, since a caller may ask for the count without the entries.
+// appendACL encodes one ACL. The protocol has the count twice, since a caller may ask for the count alone.
 func appendACL(b []byte, entries []ACLEntry, flag uint32) []byte {
 	b = append32(b, uint32(len(entries)), uint32(len(entries)))
 	for _, e := range entries {

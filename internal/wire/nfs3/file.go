@@ -121,7 +121,7 @@ type ReadlinkRes struct {
 
 // Append encodes r, up to the length word of the path.
 func (r ReadlinkRes) Append(b []byte) []byte {
-	return AccessRes{r.Status, r.Attr, r.PathLen}.Append(b) // The two have one shape.
+	return AccessRes{r.Status, r.Attr, r.PathLen}.Append(b) // The results of READLINK and ACCESS are encoded alike.
 }
 
 // Parse decodes r, up to the length word of the path.

@@ -2,7 +2,7 @@ package nfs3
 
 import "github.com/nfsrdma/nfsrdma/internal/wire/xdr"
 
-// FsstatRes is the result of FSSTAT. What is available is the part of what is free that this user may have.
+// FsstatRes is the result of FSSTAT. The available figures are the part of the free ones that this user may use.
 type FsstatRes struct {
 	Status                            Status
 	Attr                              PostOpAttr

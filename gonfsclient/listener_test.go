@@ -51,16 +51,16 @@ func TestSecondProcessIsRefused(t *testing.T) {
 }
 
 func TestStrangersWhoComeFirstNeitherBlockNorEnter(t *testing.T) {
-	d, err := openDoor()
+	l, err := listenPrivately()
 	require.NoError(t, err)
-	defer d.close()
-	address := d.listener.Addr().String()
+	defer l.close()
+	address := l.socket.Addr().String()
 	silent, talker := dial(t, address), dial(t, address)
 	_, err = talker.Write(framed(callOf(1, nfs3.ProcNull)))
 	require.NoError(t, err)
 
 	own := dial(t, address)
-	admitted, err := d.admit(t.Context(), own)
+	admitted, err := l.admit(t.Context(), own)
 	require.NoError(t, err)
 	defer admitted.Close()
 	assert.Equal(t, own.LocalAddr().String(), admitted.RemoteAddr().String())
@@ -69,16 +69,16 @@ func TestStrangersWhoComeFirstNeitherBlockNorEnter(t *testing.T) {
 }
 
 func TestTheRightPortWithoutTheTokenIsRefused(t *testing.T) {
-	d, err := openDoor()
+	l, err := listenPrivately()
 	require.NoError(t, err)
-	defer d.close()
-	stranger := dial(t, d.listener.Addr().String())
-	d.decide.Do(func() {
-		d.peer, d.token = stranger.LocalAddr().String(), []byte("right")
-		close(d.decided)
+	defer l.close()
+	stranger := dial(t, l.socket.Addr().String())
+	l.decide.Do(func() {
+		l.peer, l.token = stranger.LocalAddr().String(), []byte("right")
+		close(l.decided)
 	})
 	_, err = stranger.Write([]byte("wrong"))
 	require.NoError(t, err)
 	checkRefused(t, stranger)
-	assert.Empty(t, d.admitted)
+	assert.Empty(t, l.admitted)
 }
