@@ -78,95 +78,90 @@ linters:
       enable-all: true
       disable: [float-compare, formatter, require-error, suite-thelper]
 
-    # The import direction: outside tests, a package imports only from the rows below its own. There is one rule for
-    # each row, from the top. It denies the row's packages to every file except those of the rows above, so a package
-    # that is named nowhere counts as a codec. "$" ends an exact name, which leaves a package free to import what
-    # lies below its own directory.
+    # The import direction, outside tests:
+    #
+    #   cmd -> fusefs -> nfs -> metacache -> {rpc, wire}
+    #   root -> {nfs, mountd, xprt, transport} -> {reg, verbs, rpc, wire}
+    #
+    # Each rule lists all that its files may import from this module. The root, the programs and the packages that
+    # are built on the root have no rule. "$" ends an exact name; any other name includes the packages below it.
     depguard:
       rules:
-        1-programs:
+        fusefs:
           list-mode: lax
-          files: ["!$test", "!${base-path}/{cmd,integration}/**"]
-          deny:
-            - {pkg: github.com/nfsrdma/nfsrdma/integration, desc: &upward "imports must point to a lower row"}
-            - {pkg: github.com/nfsrdma/nfsrdma/cmd, desc: *upward}
-        2-adapters:
+          files: ["!$test", "${base-path}/internal/fusefs/**"]
+          deny: &module [{pkg: github.com/nfsrdma/nfsrdma, desc: "it is not in a lower layer"}]
+          allow:
+            - github.com/nfsrdma/nfsrdma/internal/fusefs
+            - github.com/nfsrdma/nfsrdma/internal/metacache
+            - github.com/nfsrdma/nfsrdma/nfs$
+            - github.com/nfsrdma/nfsrdma/rpc$
+        nfs:
           list-mode: lax
-          files:
-            - "!$test"
-            - &programs "!${base-path}/{cmd,integration}/**"
-          deny:
-            - {pkg: github.com/nfsrdma/nfsrdma/gonfsclient$, desc: *upward}
-            - {pkg: github.com/nfsrdma/nfsrdma/internal/fusefs$, desc: *upward}
-            - {pkg: github.com/nfsrdma/nfsrdma/internal/workload$, desc: *upward}
-            - {pkg: github.com/nfsrdma/nfsrdma/sim/harness$, desc: *upward}
-        3-root:
+          files: ["!$test", "${base-path}/nfs/**", "!${base-path}/nfs/v3*.go"]
+          deny: *module
+          allow:
+            - github.com/nfsrdma/nfsrdma/internal/metacache
+            - github.com/nfsrdma/nfsrdma/rpc$
+        # Within nfs, only the implementation of a protocol version imports a codec.
+        nfs-version-3:
           list-mode: lax
-          files:
-            - "!$test"
-            - *programs
-            - &adapters "!${base-path}/{gonfsclient,internal/fusefs,internal/workload,sim/harness}/**"
-          deny:
-            - {pkg: github.com/nfsrdma/nfsrdma$, desc: *upward}
-        4-nfs:
+          files: ["!$test", "${base-path}/nfs/v3*.go"]
+          deny: *module
+          allow:
+            - github.com/nfsrdma/nfsrdma/internal/metacache
+            - github.com/nfsrdma/nfsrdma/internal/wire
+            - github.com/nfsrdma/nfsrdma/rpc$
+        metacache:
           list-mode: lax
-          files: ["!$test", *programs, *adapters, &root "!${base-path}/*.go"]
-          deny:
-            - {pkg: github.com/nfsrdma/nfsrdma/nfs$, desc: *upward}
-            - {pkg: github.com/nfsrdma/nfsrdma/sim/server$, desc: *upward}
-        5-transports:
+          files: ["!$test", "${base-path}/internal/metacache/**"]
+          deny: *module
+          allow:
+            - github.com/nfsrdma/nfsrdma/internal/wire
+            - github.com/nfsrdma/nfsrdma/rpc$
+        mountd:
           list-mode: lax
-          files: ["!$test", *programs, *adapters, *root, &nfs "!${base-path}/{nfs,sim/server}/**"]
-          deny:
-            - {pkg: github.com/nfsrdma/nfsrdma/xprt$, desc: *upward}
-            - {pkg: github.com/nfsrdma/nfsrdma/internal/transport/tcprpc$, desc: *upward}
-        6-strategies:
+          files: ["!$test", "${base-path}/internal/mountd/**"]
+          deny: *module
+          allow:
+            - github.com/nfsrdma/nfsrdma/internal/transport
+            - github.com/nfsrdma/nfsrdma/internal/wire
+            - github.com/nfsrdma/nfsrdma/rpc$
+        # The transports know nothing of NFS or MOUNT.
+        transports:
           list-mode: lax
-          files: ["!$test", *programs, *adapters, *root, *nfs, &transports "!${base-path}/{xprt,internal/transport/tcprpc}/**"]
-          deny:
-            - {pkg: github.com/nfsrdma/nfsrdma/reg/frmr$, desc: *upward}
-            - {pkg: github.com/nfsrdma/nfsrdma/reg/register$, desc: *upward}
-        7-devices:
+          files: ["!$test", "${base-path}/{xprt,internal/transport}/**"]
+          deny: *module
+          allow:
+            - github.com/nfsrdma/nfsrdma/internal/transport
+            - github.com/nfsrdma/nfsrdma/internal/wire/xdr$
+            - github.com/nfsrdma/nfsrdma/reg$
+            - github.com/nfsrdma/nfsrdma/rpc$
+            - github.com/nfsrdma/nfsrdma/rpcrdma$
+            - github.com/nfsrdma/nfsrdma/verbs$
+        devices:
           list-mode: lax
-          files:
-            - "!$test"
-            - *programs
-            - *adapters
-            - *root
-            - *nfs
-            - *transports
-            - "!${base-path}/reg/{frmr,register}/**"
-          deny:
-            - {pkg: github.com/nfsrdma/nfsrdma/reg$, desc: *upward}
-            - {pkg: github.com/nfsrdma/nfsrdma/internal/transport/redial$, desc: *upward}
-            - {pkg: github.com/nfsrdma/nfsrdma/sim/hca$, desc: *upward}
-            - {pkg: github.com/nfsrdma/nfsrdma/verbs/ibv$, desc: *upward}
-            - {pkg: github.com/nfsrdma/nfsrdma/verbs/verbstest$, desc: *upward}
-        8-seams:
+          files: ["!$test", "${base-path}/{reg,verbs,sim/hca}/**"]
+          deny: *module
+          allow:
+            - github.com/nfsrdma/nfsrdma/internal/transport
+            - github.com/nfsrdma/nfsrdma/internal/wire/iwarp$
+            - github.com/nfsrdma/nfsrdma/reg$
+            - github.com/nfsrdma/nfsrdma/verbs$
+        server:
           list-mode: lax
-          files:
-            - "!$test"
-            - *programs
-            - *adapters
-            - *root
-            - *nfs
-            - *transports
-            - &devices "!${base-path}/{reg,internal/transport/redial,sim/hca,verbs/ibv,verbs/verbstest}/**"
-          deny:
-            - {pkg: github.com/nfsrdma/nfsrdma/verbs$, desc: *upward}
-            - {pkg: github.com/nfsrdma/nfsrdma/rpc$, desc: *upward}
-            - {pkg: github.com/nfsrdma/nfsrdma/internal/transport/batch$, desc: *upward}
-        9-codecs: # All else in the module, except XDR.
+          files: ["!$test", "${base-path}/sim/server/**"]
+          deny: *module
+          allow:
+            - github.com/nfsrdma/nfsrdma/internal/transport
+            - github.com/nfsrdma/nfsrdma/internal/wire
+            - github.com/nfsrdma/nfsrdma/rpc$
+            - github.com/nfsrdma/nfsrdma/rpcrdma$
+            - github.com/nfsrdma/nfsrdma/sim/server
+            - github.com/nfsrdma/nfsrdma/verbs$
+        codecs:
           list-mode: lax
-          files:
-            - "!$test"
-            - *programs
-            - *adapters
-            - *root
-            - *nfs
-            - *transports
-            - *devices
-            - "!${base-path}/{verbs,rpc,internal/transport/batch}/**"
-          allow: [github.com/nfsrdma/nfsrdma/internal/wire/xdr$]
-          deny:
-            - {pkg: github.com/nfsrdma/nfsrdma/, desc: "codecs and leaf helpers import only internal/wire/xdr"}
+          files: ["!$test", "${base-path}/{rpc,rpcrdma,internal/wire}/**"]
+          deny: *module
+          allow:
+            - github.com/nfsrdma/nfsrdma/internal/wire
