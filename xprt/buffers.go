@@ -35,7 +35,7 @@ func (t *Transport) registerBuffers() error {
 	}
 }
 
-// buffersOf returns a lane's share.
+// buffersOf returns the send and receive buffers of one lane, which is one of the nconnect connections.
 func (t *Transport) buffersOf(lane int) (sends, receives []buffer) {
 	share := t.buffers[lane*(len(t.buffers)/t.config.Connections):]
 	return share[:t.sizes.slots()], share[t.sizes.slots():][:t.sizes.receiveDepth()]

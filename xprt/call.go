@@ -40,7 +40,7 @@ func (c *conn) RoundTrip(ctx context.Context, call *rpc.Call, timeout time.Durat
 		return err
 	}
 	if p.exposes() {
-		err = c.scarcity.retry(ctx, c.done, timeout, start)
+		err = c.memoryWait.retry(ctx, c.done, timeout, start)
 	} else {
 		err = start()
 	}
@@ -52,7 +52,8 @@ func (c *conn) RoundTrip(ctx context.Context, call *rpc.Call, timeout time.Durat
 	return result, true, err
 }
 
-// enter counts a caller in, unless the connection has ended. Until then the monitor keeps the count above zero.
+// enter adds a caller to c.running, unless the connection has ended. That cannot race with Close's Wait, because the
+// monitor keeps the count above zero until the end.
 func (c *conn) enter() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -62,7 +63,7 @@ func (c *conn) enter() bool {
 	return !c.ended
 }
 
-// start sends the call. If it fails, it holds nothing.
+// start takes a slot, maps the call's memory and sends the call. If it fails, it has given all of that back.
 func (c *conn) start(ctx context.Context, call *rpc.Call, p plan, timeout time.Duration) (*slot, error) {
 	for {
 		s := c.takeSlot(ctx)
@@ -80,7 +81,7 @@ func (c *conn) start(ctx context.Context, call *rpc.Call, p plan, timeout time.D
 		c.release(s, 0)
 		c.mu.Lock()
 		s.lease.Recycle()
-		c.gate.put(s)
+		c.pool.put(s)
 		c.mu.Unlock()
 		if !errors.Is(err, errGrantShrank) {
 			return nil, err
@@ -88,14 +89,14 @@ func (c *conn) start(ctx context.Context, call *rpc.Call, p plan, timeout time.D
 	}
 }
 
-// takeSlot returns nil if ctx or the connection ends first.
+// takeSlot waits for a slot. It returns nil if ctx or the connection ends first.
 func (c *conn) takeSlot(ctx context.Context) *slot {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.ended {
 		return nil
 	}
-	s, w := c.gate.take()
+	s, w := c.pool.take()
 	if w != nil {
 		c.mu.Unlock()
 		select {
@@ -103,7 +104,7 @@ func (c *conn) takeSlot(ctx context.Context) *slot {
 		case <-ctx.Done():
 		}
 		c.mu.Lock()
-		c.gate.leave(w)
+		c.pool.leave(w)
 	}
 	return s
 }
@@ -123,13 +124,13 @@ func (c *conn) await(ctx context.Context, s *slot) {
 		return
 	}
 	c.mu.Lock()
-	if !s.woken && !s.answered && s.plan.exposes() {
+	if s.state < slotWoken && !s.answered && s.plan.exposes() {
 		s.abandoned = true
 		c.abandoned.Add(1)
 	}
-	mine := !s.woken && s.claimRevocation()
+	claimed := s.claimRevocation()
 	c.mu.Unlock()
-	if mine {
+	if claimed {
 		c.revoke(s)
 	}
 	if !s.wakesWithin(revokeGrace) {
@@ -138,25 +139,26 @@ func (c *conn) await(ctx context.Context, s *slot) {
 	}
 }
 
-// finish takes the memory back for good, and only then reads the reply, which the server can no longer change.
+// finish ends the lease, and only then reads the reply, which the server can no longer change.
 func (c *conn) finish(s *slot, call *rpc.Call) (result rpc.Result, err error) {
-	copied, released := c.release(s, s.answer.written)
-	if err = redial.ErrInterrupted; s.answer.usable && released {
+	copied, released := c.release(s, s.reply.written)
+	if err = redial.ErrInterrupted; s.reply.usable && released {
 		result, err = s.deliver(call)
-		c.repost(s.answer.receive)
+		c.repost(s.reply.receive)
 	}
 	c.counters.finished(s, call, result, copied)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	// A cancelled call keeps its credit, its keys and its timer until the server is done with it.
-	if s.left = true; s.answered || c.ended {
+	if s.state = slotLeft; s.answered || c.ended {
 		c.recycle(s)
 	}
 	return result, err
 }
 
-// release ends the lease. If the device will not give the memory back, the server is cut off instead.
+// release ends the lease. If the device fails to take the memory back, release disconnects, which ends the server's
+// access too.
 func (c *conn) release(s *slot, written int) (copied int, ok bool) {
 	copied, err := s.lease.Release(written)
 	if err != nil {
@@ -170,16 +172,17 @@ func (c *conn) release(s *slot, written int) (copied int, ok bool) {
 func (c *conn) recycle(s *slot) {
 	s.lease.Recycle()
 	if s.plan.exposes() {
-		c.scarcity.give()
+		c.memoryWait.removeHolder()
 	}
 	if s.abandoned {
 		c.abandoned.Add(-1)
 	}
-	s.busy, s.staged, s.answer = false, nil, answer{}
-	c.gate.put(s)
+	s.state, s.staged, s.reply = slotFree, nil, checkedReply{}
+	c.pool.put(s)
 }
 
-// repost gives a receive buffer back to the device. It precedes the return of the credit that the reply carried.
+// repost gives a receive buffer back to the device. That must precede freeing the slot, or the next call's reply could
+// find no Receive.
 func (c *conn) repost(receive int) {
 	if err := c.qp.PostReceive(c.postings[receive:][:1]); err != nil {
 		c.fail(err)

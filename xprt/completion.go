@@ -12,7 +12,7 @@ import (
 
 var errForeignKey = fmt.Errorf("%w: the server invalidated a key of another call", rpc.ErrProtocol)
 
-// handle is the completion path.
+// handle is the completion queue's handler. It must not block.
 func (c *conn) handle(completions []verbs.Completion) {
 	for i := range completions {
 		switch done := &completions[i]; {
@@ -40,15 +40,17 @@ func (c *conn) claimReceive(id uint64) bool {
 	return true
 }
 
+// retire handles a completion of the send queue: it frees the entries up to that request, and finishes the revocation,
+// if any, that the request belongs to.
 func (c *conn) retire(id uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	// A repeated completion must not finish the revocation of the next call in its slot.
-	if c.ended || id>>slotBits <= c.gate.retired {
+	if c.ended || id>>slotBits <= c.pool.retired {
 		return
 	}
-	c.gate.retire(id >> slotBits)
-	if index := id & noSlot; index != noSlot {
+	c.pool.retire(id >> slotBits)
+	if index := id & noSlot; index != noSlot && c.slots[index].state == slotRevoking {
 		c.slots[index].finishRevocation()
 	}
 }
@@ -71,23 +73,23 @@ func (c *conn) receive(done *verbs.Completion) *slot {
 		c.fail(errForeignKey)
 		return nil
 	case s == nil:
-		// Nothing in it can be trusted, not even its grant (RFC 8166 §4.5).
+		// The message is malformed or answers no call, so not even its credit grant is used (RFC 8166 §4.5).
 		c.counters.droppedReplies.Add(1)
 		c.repost(index)
 		return nil
 	}
 	delete(c.unanswered, h.XID)
 	s.answered = true
-	c.gate.grant(h.Credits)
-	if s.woken {
+	c.pool.grant(h.Credits)
+	if s.state >= slotWoken {
 		c.repost(index)
-		if s.left {
+		if s.state == slotLeft {
 			c.recycle(s)
 		}
 		return nil
 	}
-	s.answer = s.examine(h, body)
-	s.answer.usable, s.answer.receive, s.answer.invalidated = true, index, done.HasInvalidated
+	s.reply = s.checkReply(h, body)
+	s.reply.usable, s.reply.receive, s.reply.invalidated = true, index, done.HasInvalidated
 	if done.HasInvalidated {
 		s.lease.Invalidated(done.Invalidated)
 	}

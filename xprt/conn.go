@@ -31,27 +31,35 @@ const handshakeTimeout = 5 * time.Second
 // The lock order is post, then mu.
 type conn struct {
 	*Transport
-	cq         verbs.CompletionQueue
-	qp         verbs.QueuePair
-	strategy   reg.Strategy
-	receives   []buffer
-	postings   []verbs.ReceiveRequest // One for each of receives.
+	cq       verbs.CompletionQueue
+	qp       verbs.QueuePair
+	strategy reg.Strategy
+	receives []buffer
+	// postings holds the work request of each buffer in receives.
+	postings   []verbs.ReceiveRequest
 	slots      []slot
 	thresholds thresholds
 
-	received rpcrdma.Header // Belongs to the handler.
+	// received is the header of the latest message. Only the completion handler uses it.
+	received rpcrdma.Header
 	post     poster
 	polling  polling
 
-	abandoned atomic.Int32 // Slots that are so.
+	// abandoned counts the slots whose call was cancelled while the server could still use its keys. A connection that
+	// fails meanwhile has probably failed because the server did.
+	abandoned atomic.Int32
 	failure   atomic.Pointer[error]
-	done      chan struct{}  // Closed once there is a failure.
-	running   sync.WaitGroup // The monitor, and callers who hold or await a slot.
+	// done is closed once failure is set.
+	done chan struct{}
+	// running counts the monitor, and the callers that hold or wait for a slot.
+	running sync.WaitGroup
 
-	mu         sync.Mutex
-	gate       gate
-	unanswered map[uint32]*slot // By XID.
-	ended      bool             // The queue pair is cut off and every caller woken. Set under both locks.
+	mu   sync.Mutex
+	pool slotPool
+	// unanswered holds, by XID, the calls that have been sent and have had no reply.
+	unanswered map[uint32]*slot
+	// ended is whether the queue pair is disconnected and every caller woken. It is set under both locks.
+	ended bool
 }
 
 // connect makes the connection of one lane.
@@ -91,7 +99,7 @@ func (c *conn) allocate(lane int) (err error) {
 			wake: make(chan struct{}, 1), pad: pads[4*i:][:4],
 		}
 	}
-	c.gate.init(sizes.credits, c.slots)
+	c.pool.init(sizes.credits, c.slots)
 	return nil
 }
 
@@ -111,7 +119,7 @@ func (c *conn) dial(ctx context.Context) (err error) {
 	theirs, _ := rpcrdma.ParsePrivateData(c.qp.Peer().PrivateData)
 	c.thresholds = thresholds{send: min(inline, theirs.ReceiveSize), receive: min(inline, theirs.SendSize)}
 
-	// The server says nothing until it is called, so this is soon enough.
+	// The server sends nothing until it is called, so the Receives can be posted after connecting.
 	for i, b := range c.receives {
 		c.postings = append(c.postings, verbs.ReceiveRequest{ID: uint64(i), Local: b.segment})
 	}
@@ -150,7 +158,7 @@ func (c *conn) Err() error {
 	return nil
 }
 
-// fail has the monitor end the connection. It does not block.
+// fail records the connection's first failure, upon which the monitor ends the connection. It does not block.
 func (c *conn) fail(err error) {
 	// The queue pair knows the root cause of whatever followed from its failure.
 	if c.qp != nil && c.qp.Err() != nil {
@@ -167,7 +175,8 @@ func (c *conn) fail(err error) {
 	}
 }
 
-// mayFollowCancel includes a bare disconnect, which is all that siw reports of a refused key.
+// mayFollowCancel reports whether err could come from the server using a cancelled call's keys. That includes a bare
+// disconnect, which is all that Linux's siw driver reports of a refused key.
 func mayFollowCancel(err error) bool {
 	return errors.Is(err, verbs.ErrRemoteAccess) || errors.Is(err, verbs.ErrDisconnected) || errors.Is(err, errRevokeStuck)
 }
@@ -191,20 +200,22 @@ func (c *conn) monitor() {
 	c.end()
 }
 
-// timeLeft returns how long no call can time out. One that is sent meanwhile gets at least Timeout.
+// timeLeft returns the time until the earliest deadline of a call. It is at most Timeout, because a call that is sent
+// later has at least that long.
 func (c *conn) timeLeft() time.Duration {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	left := c.config.Timeout
 	for i := range c.slots {
-		if s := &c.slots[i]; s.busy && (!s.answered || !s.revoked) {
+		if s := &c.slots[i]; s.state != slotFree && (!s.answered || s.state < slotWoken) {
 			left = min(left, time.Until(s.deadline))
 		}
 	}
 	return left
 }
 
-// end wakes every caller once the server is cut off. It waits for no completion, since an overflow can lose them.
+// end disconnects, so that the server can reach no memory, and then wakes every caller. It waits for no completion,
+// since an overflow of the completion queue can lose them.
 func (c *conn) end() {
 	c.qp.Disconnect()
 	c.post.mu.Lock()
@@ -212,19 +223,20 @@ func (c *conn) end() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.ended = true
-	c.gate.dismiss()
+	c.pool.rejectWaiters()
 	for i := range c.slots {
-		switch s := &c.slots[i]; {
-		case !s.busy:
-		case s.left:
+		switch s := &c.slots[i]; s.state {
+		case slotSent, slotRevoking:
+			// A reply is of no use if its keys were not revoked. Only what the counters need is kept.
+			s.reply = checkedReply{invalidated: s.reply.invalidated}
+			s.wakeCaller()
+		case slotLeft:
 			c.recycle(s)
-		default:
-			s.rouse()
 		}
 	}
 }
 
-// Close follows the order that package verbs lays down.
+// Close ends the connection and releases its resources, in the order that package verbs requires.
 func (c *conn) Close() error {
 	c.fail(net.ErrClosed)
 	c.running.Wait()

@@ -38,18 +38,19 @@ type plan struct {
 	reply replyMode
 }
 
+// exposes reports whether the call has any chunk, and so exposes memory to the server.
 func (p plan) exposes() bool { return p != plan{} }
 
 // wholeReply returns the size of the largest reply with its bulk result in place.
 func wholeReply(call *rpc.Call) int { return len(call.Reply) + xdr.RoundUp(len(call.Sink)) }
 
-// plan decides before anything is mapped, so it assumes the worst alignment.
+// plan chooses how a call and its reply travel. Nothing is mapped yet, so it assumes the worst alignment.
 func (s *sizes) plan(call *rpc.Call, limit thresholds) (plan, error) {
 	if largest := max(len(call.Payload), len(call.Sink)); largest > s.maxPayload {
 		return plan{}, fmt.Errorf("%w: a payload of %d bytes is over the limit of %d", ErrTooLarge, largest, s.maxPayload)
 	}
 	var p plan
-	var writable, readable demand
+	var writable, readable chunkCost
 	p.reply, writable = s.planReply(call, limit.receive)
 	header := rpcrdma.MinHeaderSize + writable.chunkSize()
 	p.call, readable = s.planCall(call, limit.send-header)
@@ -64,10 +65,10 @@ func (s *sizes) plan(call *rpc.Call, limit thresholds) (plan, error) {
 	return p, nil
 }
 
-// A demand is what one chunk takes at most.
-type demand struct{ segments, bytes int }
+// A chunkCost is the most segments and bytes that one chunk takes.
+type chunkCost struct{ segments, bytes int }
 
-func (s *sizes) demand(lengths ...int) (d demand) {
+func (s *sizes) chunkCost(lengths ...int) (d chunkCost) {
 	for _, n := range lengths {
 		d.segments += s.segmentsFor(n)
 		d.bytes += n
@@ -76,36 +77,36 @@ func (s *sizes) demand(lengths ...int) (d demand) {
 }
 
 // chunkSize is what d adds to a header as a Write chunk or Reply chunk.
-func (d demand) chunkSize() int {
+func (d chunkCost) chunkSize() int {
 	if d.segments == 0 {
 		return 0
 	}
 	return rpcrdma.WriteChunkSize + d.segments*rpcrdma.SegmentSize
 }
 
-func (s *sizes) planReply(call *rpc.Call, threshold int) (replyMode, demand) {
+func (s *sizes) planReply(call *rpc.Call, threshold int) (replyMode, chunkCost) {
 	room := threshold - rpcrdma.MinHeaderSize
 	if wholeReply(call) <= room {
-		return replyInline, demand{}
+		return replyInline, chunkCost{}
 	}
-	sink := s.demand(len(call.Sink))
+	sink := s.chunkCost(len(call.Sink))
 	if pad := xdr.Pad(len(call.Sink)); pad > 0 {
-		sink = demand{sink.segments + 1, sink.bytes + pad} // The scratch never crosses a page.
+		sink = chunkCost{sink.segments + 1, sink.bytes + pad} // The scratch never crosses a page.
 	}
 	if len(call.Sink) > 0 && sink.chunkSize()+len(call.Reply) <= room {
 		return replyWriteChunk, sink
 	}
-	return replyReplyChunk, s.demand(wholeReply(call))
+	return replyReplyChunk, s.chunkCost(wholeReply(call))
 }
 
-// planCall has room bytes for the Read list and the inline part of the call.
-func (s *sizes) planCall(call *rpc.Call, room int) (callMode, demand) {
+// planCall chooses how the call travels, given room bytes for the Read list and the inline part of the call.
+func (s *sizes) planCall(call *rpc.Call, room int) (callMode, chunkCost) {
 	if call.Len() <= room {
-		return callInline, demand{}
+		return callInline, chunkCost{}
 	}
-	payload := s.demand(len(call.Payload))
+	payload := s.chunkCost(len(call.Payload))
 	if len(call.Payload) > 0 && payload.segments*rpcrdma.ReadSegmentSize+len(call.Head)+len(call.Tail) <= room {
 		return callReadChunk, payload
 	}
-	return callPositionZero, s.demand(len(call.Head), len(call.Payload), xdr.Pad(len(call.Payload))+len(call.Tail))
+	return callPositionZero, s.chunkCost(len(call.Head), len(call.Payload), xdr.Pad(len(call.Payload))+len(call.Tail))
 }

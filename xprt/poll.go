@@ -6,28 +6,23 @@ import (
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
 
-const (
-	// pollTurns comes to about 100 µs: a few times what it costs to sleep and be woken through another goroutine.
-	pollTurns = 128
-	// maxPolled is the largest payload that can move within that.
-	maxPolled = 64 << 10
-)
-
-// polling lets a lone caller fetch its own reply. It backs off against a server that is too far or too slow for that.
-// The post lock guards it.
+// polling lets a caller whose call is alone on the connection poll for its reply, as package batch explains. It backs
+// off when the server is too far or too slow for that. The post lock guards it.
 type polling struct {
-	poller verbs.Poller // Nil if the device cannot.
-	// on lasts from one polled call to the next, if that needs nothing in between. active is whether a caller polls now.
+	// poller is nil if the device cannot be polled.
+	poller verbs.Poller
+	// on is whether the device is in polling mode, and active whether a caller is polling now. The mode stays on
+	// between polled calls, unless the next call needs a completion before it can start.
 	on, active bool
 	backoff    batch.Backoff
 }
 
 // suitsPolling is false with a Read chunk: another goroutine sends that, and a polling caller would be in its way.
 func suitsPolling(p plan, call *rpc.Call) bool {
-	return p.call == callInline && len(call.Sink) <= maxPolled
+	return p.call == callInline && len(call.Sink) <= batch.MaxPolledSink
 }
 
-// begin comes ahead of every Send, and reports whether the caller must call pollFor.
+// begin sets the device's mode ahead of every Send, and reports whether the caller must call pollFor.
 func (p *polling) begin(wanted bool) bool {
 	if p.poller == nil || p.active {
 		return false
@@ -44,11 +39,12 @@ func (p *polling) set(on bool) {
 	}
 }
 
-// pollFor returns when the slot is about to wake its caller, or soon anyway. It keeps its processor, because in a busy
-// process yielding costs whole time slices. So on a single core, callers that start together may each poll in turn.
+// pollFor polls until the slot wakes its caller, or for batch.PollTurns. It does not yield to other goroutines, because
+// in a busy process that costs whole time slices. So on a single core, callers that start together may each poll in
+// turn.
 func (c *conn) pollFor(s *slot) {
 	p := &c.polling
-	for turn := 0; turn < pollTurns && len(s.wake) == 0; turn++ {
+	for turn := 0; turn < batch.PollTurns && len(s.wake) == 0; turn++ {
 		p.poller.Poll()
 	}
 	hit := len(s.wake) > 0
@@ -56,7 +52,7 @@ func (c *conn) pollFor(s *slot) {
 	defer c.post.mu.Unlock()
 	p.backoff.Note(hit)
 	p.active = false
-	p.set(hit && c.post.crowd.Load() == 1 && c.nextCallHasSlot(s))
+	p.set(hit && c.post.inFlight.Load() == 1 && c.nextCallHasSlot(s))
 }
 
 // nextCallHasSlot reports whether a call after s can start without a further completion, which nobody would poll for.
@@ -64,5 +60,5 @@ func (c *conn) pollFor(s *slot) {
 func (c *conn) nextCallHasSlot(s *slot) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return len(c.gate.idle) > 0 || s.lastRequest <= c.gate.retired
+	return len(c.pool.idle) > 0 || s.lastRequest <= c.pool.retired
 }

@@ -10,21 +10,29 @@ import (
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
 
-// A poster counts the send queue. Its lock makes the order of counting the order of posting.
-// Among many callers it holds back the calls without chunks, and posts them together.
+// A poster lines up work requests and counts them, so that a completion shows which entries of the send queue are free.
+// Its lock makes the order of counting the order of posting. While many calls are in flight it holds back those without
+// chunks and posts them together, as package batch explains.
 type poster struct {
-	mu         sync.Mutex
-	count      uint64 // Requests posted or lined up.
-	unsignaled int    // Sends since the last signalled request.
-	requests   []verbs.SendRequest
-	held       int // Calls in requests.
+	mu sync.Mutex
+	// count is the number of requests that have been posted or lined up on this connection.
+	count uint64
+	// unsignaled counts the Sends since the last request that asked for a completion.
+	unsignaled int
+	// requests are lined up and not yet posted.
+	requests []verbs.SendRequest
+	// held counts the calls in requests.
+	held int
 
 	// These change under the lock, and are read without it too.
-	crowd   atomic.Int32 // Slots that were taken at the latest call.
+	// inFlight is how many slots were taken when the latest call was lined up.
+	inFlight atomic.Int32
+	// batches counts the posts, and so is the number of the batch that is being lined up.
 	batches atomic.Uint64
 }
 
-// The ID of a signalled request holds the send queue's count, and below it the slot that it finishes revoking, if any.
+// The ID of a signalled request has poster.count in its high bits. Its low slotBits are the index of the slot whose
+// revocation it finishes, or noSlot.
 const (
 	slotBits = 16
 	noSlot   = 1<<slotBits - 1
@@ -37,27 +45,29 @@ func (p *poster) signal(slot uint32) {
 	p.unsignaled = 0
 }
 
-// send posts a marshalled call, or leaves it in a batch that another call will. Once it returns nil the slot's wake will fire.
+// send posts a marshalled call, or leaves it in a batch that another caller will post. If it returns nil, the slot is
+// sure to reach slotWoken.
 func (c *conn) send(s *slot, timeout time.Duration, mayPoll bool) error {
 	deadline := time.Now().Add(timeout)
 	p := &c.post
 	p.mu.Lock()
-	if err := c.admit(s, deadline); err != nil {
+	if err := c.enqueue(s, deadline); err != nil {
 		p.mu.Unlock()
 		return err
 	}
 	if p.unsignaled++; p.unsignaled > c.sizes.unsignaled() {
 		p.signal(noSlot)
 	}
-	polling := c.polling.begin(mayPoll && p.crowd.Load() == 1)
+	polling := c.polling.begin(mayPoll && p.inFlight.Load() == 1)
 	p.held++
 	number, first := p.batches.Load(), p.held == 1
-	if s.plan.exposes() || !batch.WorthHolding(p.held, int(p.crowd.Load())) {
+	if s.plan.exposes() || !batch.WorthHolding(p.held, int(p.inFlight.Load())) {
 		c.flush()
 	}
 	p.mu.Unlock()
-	if first {
-		c.gather(number)
+	// The first caller in a batch waits for others to fill it, and posts the batch itself if they do not.
+	if first && batch.Gather(func() bool { return p.batches.Load() == number }) {
+		c.flushBatch(number)
 	}
 	if polling {
 		c.pollFor(s)
@@ -65,8 +75,8 @@ func (c *conn) send(s *slot, timeout time.Duration, mayPoll bool) error {
 	return nil
 }
 
-// admit makes the call one of the unanswered, and lines up its requests. The post lock is held.
-func (c *conn) admit(s *slot, deadline time.Time) error {
+// enqueue records the call as unanswered, and lines up its requests. The post lock is held.
+func (c *conn) enqueue(s *slot, deadline time.Time) error {
 	if err := c.qp.Err(); err != nil {
 		c.fail(err)
 	}
@@ -75,28 +85,25 @@ func (c *conn) admit(s *slot, deadline time.Time) error {
 	switch {
 	case c.Err() != nil:
 		return redial.ErrInterrupted
-	case len(c.unanswered) >= c.gate.limit:
+	case len(c.unanswered) >= c.pool.limit:
 		return errGrantShrank
 	}
 	p := &c.post
 	before := len(p.requests)
 	p.requests = append(s.lease.AppendExpose(p.requests), verbs.SendRequest{Op: verbs.OpSend, Local: s.send.segment.Slice(0, s.length)})
 	p.count += uint64(len(p.requests) - before)
-	p.crowd.Store(int32(c.gate.taken))
-	s.busy, s.deadline, s.lastRequest = true, deadline, p.count
+	p.inFlight.Store(int32(c.pool.taken))
+	s.state, s.deadline, s.lastRequest = slotSent, deadline, p.count
 	c.unanswered[s.xid] = s
 	if s.plan.exposes() {
-		c.scarcity.take()
+		c.memoryWait.addHolder()
 	}
 	return nil
 }
 
-// gather returns once a batch has been posted. It posts the batch itself if too few calls join it.
-func (c *conn) gather(number uint64) {
+// flushBatch posts the batch with the given number, unless someone else has.
+func (c *conn) flushBatch(number uint64) {
 	p := &c.post
-	if !batch.Gather(func() bool { return p.batches.Load() == number }) {
-		return
-	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.batches.Load() == number && !c.ended {

@@ -9,28 +9,34 @@ import (
 	"github.com/nfsrdma/nfsrdma/rpcrdma"
 )
 
-// An answer is what a reply's transport header comes to, once it has been checked against the call's.
-type answer struct {
-	usable      bool // The reply came and the memory was revoked, both before the caller was woken.
-	receive     int  // The receive buffer, which the caller posts again.
-	invalidated bool // The server invalidated a key.
+// A checkedReply is a reply whose transport header has been checked against the call's.
+type checkedReply struct {
+	// usable is whether the reply came and the memory was revoked, both before the caller was woken.
+	usable bool
+	// receive is the index of the receive buffer, which the caller must post again.
+	receive int
+	// invalidated is whether the server invalidated one of the call's keys.
+	invalidated bool
 
-	err     error
-	long    bool   // The message is in the Reply chunk.
-	inline  []byte // The message, if not.
-	written int    // Bytes in the Write chunk or Reply chunk.
+	err error
+	// long is whether the RPC message is in the Reply chunk.
+	long bool
+	// inline is the RPC message, unless long is set.
+	inline []byte
+	// written is the number of bytes that the server put in the Write chunk or Reply chunk.
+	written int
 }
 
 func protocolError(what string) error { return fmt.Errorf("%w: %s", rpc.ErrProtocol, what) }
 
-// examine trusts no number in h.
-func (s *slot) examine(h *rpcrdma.Header, body []byte) answer {
-	fail := func(what string) answer { return answer{err: protocolError(what)} }
+// checkReply checks a reply's transport header against the chunks that the call offered. It trusts no number in h.
+func (s *slot) checkReply(h *rpcrdma.Header, body []byte) checkedReply {
+	fail := func(what string) checkedReply { return checkedReply{err: protocolError(what)} }
 	switch {
 	case h.Proc == rpcrdma.ProcError:
-		return answer{err: new(h.Error)}
+		return checkedReply{err: new(h.Error)}
 	case len(h.Reads) > 0:
-		return answer{err: rpcrdma.ErrReadRead}
+		return checkedReply{err: rpcrdma.ErrReadRead}
 	case len(h.Writes) > 1:
 		return fail("the reply has more Write chunks than the call")
 	case h.Proc == rpcrdma.ProcMsgP && h.Align > 4 && uint64(h.Threshold) <= uint64(len(body)):
@@ -41,29 +47,30 @@ func (s *slot) examine(h *rpcrdma.Header, body []byte) answer {
 	if len(h.Writes) == 1 {
 		write = h.Writes[0]
 	}
-	a := answer{long: h.Proc == rpcrdma.ProcNoMsg}
+	r := checkedReply{long: h.Proc == rpcrdma.ProcNoMsg}
 	var ok bool
 	switch {
-	case a.long && (s.plan.reply != replyReplyChunk || write.Length() > 0):
+	case r.long && (s.plan.reply != replyReplyChunk || write.Length() > 0):
 		return fail("the reply is RDMA_NOMSG, but not in an offered Reply chunk alone")
-	case a.long:
-		a.written, ok = filled(s.offered, h.Reply, 0)
+	case r.long:
+		r.written, ok = filled(s.offered, h.Reply, 0)
 	case h.Reply.Length() > 0:
 		return fail("the reply is both inline and in a Reply chunk")
 	case s.plan.reply == replyWriteChunk:
-		a.inline = body
-		a.written, ok = filled(s.offered, write, 3)
+		r.inline = body
+		r.written, ok = filled(s.offered, write, 3)
 	default:
-		a.inline, ok = body, write.Length() == 0
+		r.inline, ok = body, write.Length() == 0
 	}
 	if !ok {
 		return fail("the reply's chunk does not match the one offered")
 	}
-	return a
+	return r
 }
 
-// filled returns the bytes that returned says were written to offered, if that is possible: segments fill in order.
-// The last one used may claim up to excess more than it holds, because RFC 5666 counts a pad that is not written.
+// filled returns how many bytes the returned chunk says were written to the offered one. ok is false if the two do not
+// match, or if the segments were not filled in order. The last one used may claim up to excess bytes more than it
+// holds, because RFC 5666 counts a pad that is not written.
 func filled(offered, returned rpcrdma.Chunk, excess uint32) (n int, ok bool) {
 	ended := false
 	for i, got := range returned {
@@ -82,20 +89,20 @@ func filled(offered, returned rpcrdma.Chunk, excess uint32) (n int, ok bool) {
 
 // deliver puts the reply in the call's Reply and Sink. The server no longer has access to either.
 func (s *slot) deliver(call *rpc.Call) (rpc.Result, error) {
-	a := &s.answer
-	message, placed := a.inline, a.written
+	r := &s.reply
+	message, placed := r.inline, r.written
 	switch {
-	case a.err != nil:
-		return rpc.Result{}, a.err
-	case a.long && s.staged != nil:
-		message, placed = s.staged[:a.written], 0
-	case a.long:
-		message, placed = call.Reply[:a.written], 0
+	case r.err != nil:
+		return rpc.Result{}, r.err
+	case r.long && s.staged != nil:
+		message, placed = s.staged[:r.written], 0
+	case r.long:
+		message, placed = call.Reply[:r.written], 0
 	}
 	if len(message) < 4 || binary.BigEndian.Uint32(message) != s.xid {
 		return rpc.Result{}, protocolError("the RPC message does not have its transport header's XID")
 	}
-	if a.long && s.staged == nil {
+	if r.long && s.staged == nil {
 		return rpc.Result{ReplyLen: len(message)}, nil
 	}
 	return split(call, message, placed)
@@ -122,7 +129,9 @@ func split(call *rpc.Call, message []byte, placed int) (result rpc.Result, err e
 	return result, nil
 }
 
-// takeBulk reads the length word that rest begins with, which is the truth, and returns what follows the result.
+// takeBulk returns the length of the bulk result and the bytes that follow it, and copies the result to sink if it came
+// inline. rest begins with the result's XDR length word, which is trusted over the chunk's length because older servers
+// round that up.
 func takeBulk(sink, rest []byte, placed int) (n int, after []byte, err error) {
 	d := xdr.NewDecoder(rest)
 	n = d.Length(len(sink))

@@ -18,9 +18,10 @@ const (
 // sizes is all the arithmetic that keeps a connection's queues from overrunning. It is worked out once from the
 // device's limits, never from what a queue reports, so it is the same on every reconnect.
 type sizes struct {
-	credits    int
-	inline     int
-	segments   int // The most in one call.
+	credits int
+	inline  int
+	// segments is the most segments that one call may expose.
+	segments   int
 	maxPayload int
 	pageSize   int
 	limits     reg.Limits
@@ -63,7 +64,7 @@ func withinPinLimit(config *Config, device *verbs.Attributes) sizes {
 	return s
 }
 
-// chunkBudget leaves the rest of the locked memory to chunks.
+// chunkBudget returns what chunks may take of the device: the locked memory that the buffers leave.
 func chunkBudget(config *Config, device *verbs.Attributes) (reg.Budget, error) {
 	budget := reg.Budget{Connections: config.Connections, MaxPayload: config.MaxPayload}
 	if device.MaxPinned == 0 {
@@ -78,7 +79,7 @@ func chunkBudget(config *Config, device *verbs.Attributes) (reg.Budget, error) {
 	return budget, nil
 }
 
-// newSizes gives up credits before it gives up payload size.
+// newSizes fits the configured sizes to the device. It reduces the credits first, and the payload size only then.
 func newSizes(config *Config, device *verbs.Attributes, limits reg.Limits) (sizes, error) {
 	s := withinPinLimit(config, device)
 	s.limits, s.maxPayload = limits, config.MaxPayload

@@ -9,59 +9,76 @@ import (
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
 
+// A slotState is how far a slot's call has come. The states follow each other in this order:
+//
+//	slotFree -> slotSent -> slotRevoking -> slotWoken -> slotLeft -> slotFree
+//
+// The end of the connection takes a slot from slotSent or slotRevoking straight to slotWoken. The server's reply is no
+// state of its own, because for a cancelled call it can come in any of the last four: see callState.answered.
+type slotState uint8
+
+const (
+	// slotFree means that no call has been sent. The slot is in the pool, or a caller is marshalling into it.
+	slotFree slotState = iota
+	// slotSent means that the call is posted or held in a batch, and that the server may use its keys.
+	slotSent
+	// slotRevoking means that the reply has come or the call was cancelled, and that its keys are being invalidated.
+	slotRevoking
+	// slotWoken means that the keys' invalidation has completed or the connection has ended. The lease and the reply
+	// are the caller's again, and the completion handler leaves them alone.
+	slotWoken
+	// slotLeft means that the caller has returned before the reply came. Until the reply does, the slot keeps its
+	// credit, its regions and its deadline.
+	slotLeft
+)
+
 // A slot is everything that one call needs on a connection: a credit, a send buffer, send queue entries and a lease.
-//
-//	idle -> taken -> sent -+-> answered -> revoked -> caller wakes --------------+-> cooling -> idle
-//	                       +-> cancelled -> revoked -> caller leaves -> answered +
-//
-// It belongs to its caller until it is sent, and again once wake has fired. In between the connection's lock guards it.
+// It belongs to its caller until the call is sent, and again in slotWoken. Otherwise the connection's lock guards it.
 type slot struct {
 	index uint32
 	send  buffer
 	lease reg.Lease
-	wake  chan struct{} // Fires once for each call that was sent.
-	// lastRequest is the send queue's count after this slot's latest Send.
+	// wake receives one value for each call that was sent, as the slot enters slotWoken.
+	wake chan struct{}
+	// lastRequest is poster.count just after this slot's latest Send. Once the send queue has retired that many
+	// requests, the send buffer can be used again.
 	lastRequest uint64
 
-	// Room that is reused from call to call.
-	header   rpcrdma.Header
-	offered  rpcrdma.Chunk   // The Write chunk or Reply chunk.
-	segments []verbs.Segment // Of every chunk.
+	// These fields are scratch space, which is kept from call to call so that calls do not allocate.
+	header  rpcrdma.Header
+	offered rpcrdma.Chunk // The Write chunk or Reply chunk.
+	// segments holds the segments of all the call's chunks.
+	segments []verbs.Segment
 	revokes  []verbs.SendRequest
 	pieces   [3][]byte
-	pad      []byte // Takes the pad that some servers write after a Sink.
+	// pad receives the XDR padding that some servers write after a Sink.
+	pad []byte
 
-	// busy is whether a call has been sent. It alone may be read under the connection's lock at any time.
-	busy bool
+	// state is always guarded by the connection's lock, so unlike the other fields it can be read in any slot.
+	state slotState
 	callState
 }
 
 // callState is the part of a slot that starts afresh with each call.
 type callState struct {
-	xid      uint32
-	plan     plan
-	length   int    // Of the Send.
-	staged   []byte // The Reply chunk, when the reply has a bulk result to be taken out.
+	xid  uint32
+	plan plan
+	// length is the number of bytes in the Send.
+	length int
+	// staged is the Reply chunk's memory when the reply has a bulk result, which must be copied out to the Sink.
+	staged   []byte
 	deadline time.Time
 
-	answered  bool
-	answer    answer
-	abandoned bool // It was cancelled, and the server may yet use its keys.
-	revoking  bool // Someone has taken on the revocation.
-	revoked   bool
-	woken     bool
-	left      bool // The caller has returned, and the server has yet to answer.
+	// answered is whether the server has replied, even if too late for the caller.
+	answered bool
+	// abandoned is whether the call was cancelled while the server could still use its keys. See conn.abandoned.
+	abandoned bool
+	reply     checkedReply
 }
 
-// rouse wakes the caller, once. From then on the handler leaves the lease and the answer alone.
-func (s *slot) rouse() {
-	if s.woken {
-		return
-	}
-	if !s.answered || !s.revoked {
-		s.answer = answer{invalidated: s.answer.invalidated}
-	}
-	s.woken = true
+// wakeCaller hands the slot back to its caller.
+func (s *slot) wakeCaller() {
+	s.state = slotWoken
 	s.wake <- struct{}{}
 }
 
@@ -76,22 +93,23 @@ func (s *slot) wakesWithin(d time.Duration) bool {
 	}
 }
 
-// claimRevocation reports whether the caller must post s.revokes: there are some, and nobody else has claimed them.
+// claimRevocation moves a slot on from slotSent, and does nothing in any other state. It reports whether its caller
+// must now post s.revokes. If there is no key to invalidate, it wakes the slot's caller at once.
 func (s *slot) claimRevocation() bool {
-	if s.revoking {
+	if s.state != slotSent {
 		return false
 	}
-	s.revoking = true
+	s.state = slotRevoking
 	if s.revokes = s.lease.AppendRevoke(s.revokes[:0]); len(s.revokes) == 0 {
 		s.finishRevocation()
 	}
-	return !s.revoked
+	return s.state == slotRevoking
 }
 
+// finishRevocation ends slotRevoking, once the invalidations have completed.
 func (s *slot) finishRevocation() {
-	s.revoked = true
 	s.lease.Revoked()
-	s.rouse()
+	s.wakeCaller()
 }
 
 func (s *slot) owns(key verbs.Key) bool {

@@ -69,7 +69,7 @@ func (c *counters) sent(s *slot) {
 // finished counts a call whose caller has woken. staged is what its lease had to copy.
 func (c *counters) finished(s *slot, call *rpc.Call, result rpc.Result, staged int) {
 	local := len(s.segments)
-	if s.answer.invalidated {
+	if s.reply.invalidated {
 		local--
 		c.remoteInvalidations.Add(1)
 	}
@@ -79,7 +79,7 @@ func (c *counters) finished(s *slot, call *rpc.Call, result rpc.Result, staged i
 	if s.plan.call != callInline {
 		chunked = len(call.Payload)
 	}
-	if s.plan.reply == replyWriteChunk && s.answer.written > 0 {
+	if s.plan.reply == replyWriteChunk && s.reply.written > 0 {
 		chunked += result.SinkLen
 	}
 	direct := max(chunked-staged, 0)
@@ -91,7 +91,7 @@ func (c *counters) finished(s *slot, call *rpc.Call, result rpc.Result, staged i
 func (t *Transport) Stats() Stats {
 	c, latest := &t.counters, t.latest.Load()
 	latest.mu.Lock()
-	credits := latest.gate.limit
+	credits := latest.pool.limit
 	latest.mu.Unlock()
 	s := Stats{
 		Device: t.device.Name, Mode: t.sizes.limits.Mode, Connections: t.config.Connections,

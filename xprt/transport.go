@@ -27,8 +27,8 @@ const (
 	maxPayload     = 1 << 28
 )
 
-// Config describes a Transport. Device, Registration, Program and Version are required. The sizes are wishes:
-// they shrink to what the device allows, and [Transport.Stats] and [Transport.MaxPayload] say what came of them.
+// Config describes a Transport. Device, Registration, Program and Version are required. The sizes are upper bounds:
+// they shrink to what the device allows, and [Transport.Stats] and [Transport.MaxPayload] report the result.
 type Config struct {
 	// Device stays the caller's to close, after the Transport.
 	Device verbs.Device
@@ -46,8 +46,8 @@ type Config struct {
 	// Connections is nconnect, up to 16. The default is 1.
 	Connections int
 
-	// Timeout is timeo: a call unanswered for so long ends its connection and is sent again, each time with that much
-	// more patience, up to ten minutes. The default is 60 s.
+	// Timeout is timeo: a call unanswered for so long ends its connection and is sent again. Each time its timeout
+	// grows by as much, up to ten minutes. The default is 60 s.
 	Timeout time.Duration
 	// Soft makes a call fail, with an error that matches [syscall.EIO], once it has taken the time of its first try
 	// and of Retransmits more. Otherwise it is tried until its context ends.
@@ -96,10 +96,10 @@ type Transport struct {
 	sizes       sizes
 	firstVector int
 
-	calls    *redial.Transport
-	scarcity scarcity
-	counters counters
-	latest   atomic.Pointer[conn]
+	calls      *redial.Transport
+	memoryWait memoryWait
+	counters   counters
+	latest     atomic.Pointer[conn]
 
 	closing  sync.Once
 	closeErr error
@@ -116,7 +116,7 @@ func Dial(ctx context.Context, address string, config Config) (*Transport, error
 	if err != nil {
 		return nil, err
 	}
-	t := &Transport{config: config, address: address, device: config.Device.Attributes(), scarcity: newScarcity()}
+	t := &Transport{config: config, address: address, device: config.Device.Attributes(), memoryWait: newMemoryWait()}
 	t.firstVector = int(nextVector.Add(uint32(config.Connections)) % uint32(t.device.Vectors))
 	if err := t.open(ctx); err != nil {
 		_ = t.Close() // The first error is the one to report.
@@ -175,7 +175,7 @@ func (t *Transport) Close() error {
 	return t.closeErr
 }
 
-// closeAll closes, in order, those that were made.
+// closeAll closes, in order, those of closers that are not nil.
 func closeAll(closers ...interface{ Close() error }) (err error) {
 	for _, c := range closers {
 		if c != nil {

@@ -42,8 +42,7 @@ type tcpLink struct {
 	drain  func() // The writer's goroutine, made once so that starting it does not allocate.
 
 	mu        sync.Mutex
-	writing   bool // Someone owns the writer.
-	again     bool // Work came while they did.
+	ownership ownership
 	failure   error
 	nudge     *time.Timer
 	nudges    int
@@ -51,6 +50,15 @@ type tcpLink struct {
 	responses fifo[message]  // At most IRD.
 	reads     fifo[transfer] // At most ORD.
 }
+
+// An ownership says whether a goroutine is using a link's writer. Only one may at a time.
+type ownership uint8
+
+const (
+	unowned ownership = iota
+	owned
+	ownedWithNewWork // Work has come since the owner last looked, so the owner must look again.
+)
 
 func startLink(q *queuePair, conn net.Conn, ours, theirs *iwarp.Startup) error {
 	socket, ok := conn.(syscall.Conn)
@@ -95,27 +103,27 @@ func (l *tcpLink) nudgePeer() {
 
 // kick writes from the caller's goroutine, which saves a hand-off when the socket has room.
 func (l *tcpLink) kick() {
-	if l.claim() {
+	if l.acquireWriter() {
 		l.write(false)
 	}
 }
 
 // wake has the writer's goroutine write.
 func (l *tcpLink) wake() {
-	if l.claim() {
+	if l.acquireWriter() {
 		go l.drain()
 	}
 }
 
-// claim reports whether the caller now owns the writer. If not, its owner will look for work again.
-func (l *tcpLink) claim() bool {
+// acquireWriter reports whether the caller now owns the writer. If not, its owner will look for work again.
+func (l *tcpLink) acquireWriter() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.writing {
-		l.again = true
+	if l.ownership != unowned {
+		l.ownership = ownedWithNewWork
 		return false
 	}
-	l.writing = true
+	l.ownership = owned
 	return true
 }
 
@@ -127,7 +135,7 @@ func (l *tcpLink) write(mayWait bool) {
 		switch {
 		case err != nil:
 		case w.empty():
-			if l.yield() {
+			if l.releaseWriter() {
 				return
 			}
 		case mayWait || attempts == 0:
@@ -144,11 +152,13 @@ func (l *tcpLink) write(mayWait bool) {
 	}
 }
 
-// yield gives up the writer, unless work has come meanwhile. After a failure it is never given up, so hangUp runs once.
-func (l *tcpLink) yield() bool {
+// releaseWriter gives up the writer, unless work has come meanwhile. After a failure it is never given up, so hangUp runs once.
+func (l *tcpLink) releaseWriter() bool {
 	l.mu.Lock()
-	failed, again := l.failure != nil, l.again
-	l.writing, l.again = failed || again, false
+	failed, again := l.failure != nil, l.ownership == ownedWithNewWork
+	if l.ownership = owned; !failed && !again {
+		l.ownership = unowned
+	}
 	l.mu.Unlock()
 	if failed {
 		l.hangUp()
@@ -178,7 +188,7 @@ func (l *tcpLink) abort(err error) {
 	l.mu.Lock()
 	l.failure = err
 	l.mu.Unlock()
-	if l.claim() {
+	if l.acquireWriter() {
 		l.hangUp()
 	}
 }

@@ -5,25 +5,27 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nfsrdma/nfsrdma/internal/transport/batch"
 	"github.com/nfsrdma/nfsrdma/internal/transport/sockio"
 	"github.com/nfsrdma/nfsrdma/internal/wire/iwarp"
 )
 
-// While someone is reading, arrivals wake nobody below these sizes. Otherwise each wakes the thread in Go's poller.
-const streamWakeAt, pollWakeAt = 2 << 20, streamBuffer
-
-// A reader feeds inbound from the socket. It has a goroutine, which sleeps until there are bytes, but a caller that
-// waits for a message may take its turn instead.
+// A reader reads the socket and passes the bytes to inbound. Its goroutine sleeps until there are bytes, but a caller
+// that waits for a message may poll in its place. A turn is one read and the processing of its bytes, and only one
+// goroutine has a turn at a time. Package batch explains the heuristics by which the reader waits.
 type reader struct {
 	link *tcpLink
-	// These belong to the goroutine.
-	patience  patience
+	// Only the reader's goroutine uses these fields.
+	spin batch.SpinBudget
+	// streaming is whether the socket's wake threshold is raised for a fast stream.
 	streaming bool
 
-	turn    sync.Mutex // Held from a read until its bytes are processed.
-	in      inbound
-	err     error
-	attempt func(fd uintptr) // Made once, so that reading does not allocate.
+	// turn is held for the length of a turn, and guards in and err.
+	turn sync.Mutex
+	in   inbound
+	err  error
+	// attempt reads once and sets err. It is made once, so that reading does not allocate.
+	attempt func(fd uintptr)
 }
 
 func (r *reader) init(l *tcpLink, crc bool) {
@@ -37,7 +39,7 @@ func (r *reader) init(l *tcpLink, crc bool) {
 	}
 }
 
-// run returns once the connection has failed.
+// run is the reader's goroutine. It returns once the connection has failed.
 func (r *reader) run() {
 	await := r.await
 	for r.link.pair.Err() == nil {
@@ -47,7 +49,7 @@ func (r *reader) run() {
 		}
 		placed := r.in.stream.placed
 		if sends := r.endTurn(); r.link.dialer {
-			r.patience.earn(placed, sends)
+			r.spin.Earn(placed, sends)
 		}
 	}
 }
@@ -55,22 +57,22 @@ func (r *reader) run() {
 // await begins a turn with a read, or returns false if the goroutine is to sleep.
 func (r *reader) await(fd uintptr) bool {
 	for began := r.begin(fd); !began; {
-		if r.patience.left == 0 {
+		if r.spin.Left == 0 {
 			r.setStreaming(fd, false)
 			return false
 		}
 		start := time.Now()
-		r.patience.yield()
+		r.spin.Yield()
 		began = r.begin(fd)
-		r.patience.spend(time.Since(start))
+		r.spin.Spend(time.Since(start))
 	}
-	if r.in.stream.placed > 0 || r.patience.crowd {
+	if r.in.stream.placed > 0 || r.spin.Burst {
 		r.setStreaming(fd, true)
 	}
 	return true
 }
 
-// begin reads once, and keeps the turn unless there was nothing.
+// begin starts a turn and reads once. If the socket is empty, it ends the turn and returns false.
 func (r *reader) begin(fd uintptr) bool {
 	r.turn.Lock()
 	r.attempt(fd)
@@ -85,7 +87,7 @@ func (r *reader) setStreaming(fd uintptr, on bool) {
 	switch {
 	case on == r.streaming:
 	case on:
-		sockio.WakeAt(fd, streamWakeAt)
+		sockio.WakeAt(fd, batch.StreamWakeAt)
 	default:
 		sockio.WakeAt(fd, 1)
 	}
@@ -95,7 +97,7 @@ func (r *reader) setStreaming(fd uintptr, on bool) {
 func (r *reader) SetPolling(on bool) {
 	wakeAt := func(fd uintptr) { sockio.WakeAt(fd, 1) }
 	if on {
-		wakeAt = func(fd uintptr) { sockio.WakeAt(fd, pollWakeAt) }
+		wakeAt = func(fd uintptr) { sockio.WakeAt(fd, batch.PollWakeAt) }
 	}
 	_ = r.link.raw.Control(wakeAt) // The next read reports a socket that has closed.
 }

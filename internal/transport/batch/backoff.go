@@ -1,10 +1,7 @@
 package batch
 
-// maxMisses bounds a Backoff, at one try in 512.
-const maxMisses = 10
-
-// A Backoff rations a wait that may not pay: each miss in a row doubles the number of chances that are passed up.
-// The zero value is ready.
+// A Backoff limits how often a wait that may not pay is tried: each miss in a row doubles the number of chances that
+// are skipped. The zero value is ready.
 type Backoff struct{ misses, skip int }
 
 // Try reports whether to take this chance. If so, the caller tells Note how it went.
@@ -26,7 +23,7 @@ func (b *Backoff) Note(hit bool) {
 	b.skip = 1<<(b.misses-1) - 1
 }
 
-// Rest records a try that did harm, after which the next comes as late as it can.
+// Rest records a try that did harm, and puts off the next one for as long as maxMisses allows.
 func (b *Backoff) Rest() {
 	b.misses = maxMisses
 	b.Note(false)

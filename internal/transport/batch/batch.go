@@ -1,7 +1,3 @@
-// Package batch decides how long a small call waits for others to be sent with it.
-//
-// A write to the link costs far more than a small call does, so among many callers the calls are held back until they
-// are half of the crowd. The server then works on one half while the other is being made.
 package batch
 
 import (
@@ -11,20 +7,11 @@ import (
 	"github.com/nfsrdma/nfsrdma/internal/transport/sockio"
 )
 
-const (
-	// Min is the fewest calls under way that count as a crowd.
-	Min = 4
-
-	// maxTurns comes to some tens of microseconds.
-	maxTurns = 48
-	// maxWait is for a busy process, where each turn lasts a time slice of every other goroutine.
-	maxWait = 200 * time.Microsecond
-)
-
-// WorthHolding reports whether held calls should wait for more, when so many are under way in all.
+// WorthHolding reports whether the calls that are held should wait for more, given all the calls in flight.
 func WorthHolding(held, all int) bool { return all >= Min && 2*held < all }
 
-// Gather makes way for the other callers while holding is true, but only briefly. It reports whether that still is.
+// Gather yields to the other callers while holding returns true, within maxTurns and maxWait. It returns true if it ran
+// out of those, so that the calls are still held and its caller must send them.
 func Gather(holding func() bool) bool {
 	if !holding() {
 		return false
@@ -38,4 +25,23 @@ func Gather(holding func() bool) bool {
 		}
 	}
 	return true
+}
+
+// Gather is the function Gather for a transport that backs off while no calls join its batches, as on a slow link.
+// held returns how many calls are ready to be sent, and whether they should wait for more.
+func (b *Backoff) Gather(held func() (n int, hold bool)) {
+	before, hold := held()
+	if !hold || !b.Try() {
+		return
+	}
+	start, after := time.Now(), before
+	Gather(func() bool {
+		after, hold = held()
+		return hold
+	})
+	if time.Since(start) >= busyGather {
+		b.Rest()
+	} else {
+		b.Note(after > before)
+	}
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-func TestOnlyTheLesserHalfOfACrowdIsHeld(t *testing.T) {
+func TestOnlyTheLesserHalfOfManyCallsIsHeld(t *testing.T) {
 	assert.False(t, WorthHolding(1, Min-1))
 	assert.True(t, WorthHolding(1, Min))
 	assert.True(t, WorthHolding(15, 32))

@@ -21,7 +21,7 @@ func (c *conn) writeCalls() error {
 	var (
 		calls          []*slot
 		pieces, unsent net.Buffers
-		gathering      batch.Backoff
+		backoff        batch.Backoff
 	)
 	for {
 		select {
@@ -29,7 +29,7 @@ func (c *conn) writeCalls() error {
 		case <-c.done:
 			return c.Err()
 		}
-		c.gather(&gathering)
+		backoff.Gather(c.held)
 		calls, pieces = c.takeBatch(calls[:0]), pieces[:0]
 		c.reading.Do(c.startReading)
 		for _, s := range calls {
@@ -42,6 +42,15 @@ func (c *conn) writeCalls() error {
 			return err
 		}
 	}
+}
+
+// held returns how many calls are queued, and whether they should wait for more.
+func (c *conn) held() (n int, hold bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	n = len(c.queue)
+	isBulk := func(s *slot) bool { return len(s.call.Payload)+len(s.call.Sink) > batch.MaxHeldBulk }
+	return n, n > 0 && batch.WorthHolding(n, c.taken) && !slices.ContainsFunc(c.queue, isBulk)
 }
 
 // takeBatch moves calls from the front of the queue to batch, and borrows their memory.

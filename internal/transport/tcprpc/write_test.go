@@ -10,7 +10,7 @@ import (
 )
 
 func TestOnlySmallCallsAreHeld(t *testing.T) {
-	small, bulk := &slot{call: &rpc.Call{}}, make([]byte, maxHeldBulk+1)
+	small, bulk := &slot{call: &rpc.Call{}}, make([]byte, batch.MaxHeldBulk+1)
 	holds := func(queue ...*slot) bool {
 		_, hold := (&conn{queue: queue, taken: 32}).held()
 		return hold
@@ -24,7 +24,7 @@ func TestOnlySmallCallsAreHeld(t *testing.T) {
 func TestGatheringBacksOffWhileNobodyJoins(t *testing.T) {
 	c := &conn{queue: []*slot{{call: &rpc.Call{}}}, taken: 32}
 	var b batch.Backoff
-	c.gather(&b)
-	c.gather(&b)
+	b.Gather(c.held)
+	b.Gather(c.held)
 	assert.False(t, b.Try())
 }
