@@ -9,7 +9,7 @@
 //	AppendExpose  fast-register requests            -
 //	Invalidated   note the server's invalidation    -
 //	AppendRevoke  local-invalidate requests         -
-//	Release       destroy regions left in doubt     deregister
+//	Release       destroy regions not invalidated   deregister
 //	Recycle       let the regions be used again     -
 //
 // [Choose] picks the [Mode] for a device.

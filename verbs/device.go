@@ -59,7 +59,7 @@ type Attributes struct {
 
 	Name string
 
-	// RemoteRegistration is whether Register can grant remote rights. It can always grant local ones.
+	// RemoteRegistration is whether Register can give remote rights. It can always give local ones.
 	RemoteRegistration bool
 	FastRegistration   FastRegistration
 	// RemoteInvalidation is whether Send With Invalidate is safe to send and to receive.

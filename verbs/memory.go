@@ -1,6 +1,6 @@
 package verbs
 
-// A Key grants access to a region. The RFCs call it a handle or an STag.
+// A Key gives access to a region. The RFCs call it a handle or an STag.
 type Key uint32
 
 // A Segment is a range of a region, by key and device address.
@@ -26,7 +26,7 @@ const (
 	RemoteRead
 	// RemoteWrite lets the peer write the region.
 	RemoteWrite
-	// ReadSink lets this side's RDMA Read fill the region. Real iWARP adapters grant it as RemoteWrite.
+	// ReadSink lets this side's RDMA Read fill the region. Real iWARP adapters treat it as RemoteWrite.
 	ReadSink
 	// WindowBind lets fast regions of kind [MemoryWindows] cover parts of the region.
 	WindowBind

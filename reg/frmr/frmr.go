@@ -26,7 +26,7 @@ func Open(pd verbs.ProtectionDomain, device verbs.Attributes, budget reg.Budget)
 	f := &factory{pd: pd, limits: reg.Limits{
 		Mode:        reg.FRMR,
 		SegmentSize: device.MaxPages * device.PageSize,
-		// An equal share each, so that an idle connection cannot hoard what another needs.
+		// Each connection gets an equal share, so that an idle one cannot keep regions that another needs.
 		MaxSegments:        max(device.MaxFastRegions/max(budget.Connections, 1), 1),
 		RequestsPerSegment: 2,
 		RemoteInvalidation: device.RemoteInvalidation,
@@ -44,7 +44,8 @@ func Open(pd verbs.ProtectionDomain, device verbs.Attributes, budget reg.Budget)
 type factory struct {
 	pd     verbs.ProtectionDomain
 	limits reg.Limits
-	pool   *pool // Nil with page lists.
+	// pool is nil on a device with page lists, whose fast regions can cover any memory.
+	pool *pool
 }
 
 func (f *factory) Limits() reg.Limits { return f.limits }
@@ -80,12 +81,14 @@ func (f *factory) New(segments int) (reg.Strategy, error) {
 // A region is a fast region and what is known of its state.
 type region struct {
 	verbs.FastRegion
-	key     verbs.Key
-	exposed bool // It may be valid.
+	key verbs.Key
+	// exposed is whether the region may be valid: its registration was posted, and no invalidation has been confirmed.
+	exposed bool
 	next    *region
 }
 
-// A strategy is one connection's regions. The idle ones queue, so that a key comes round as seldom as it can.
+// A strategy holds one connection's regions. The idle ones form a FIFO queue, so that a key is repeated as seldom as
+// possible.
 type strategy struct {
 	*factory
 
@@ -140,7 +143,8 @@ func (s *strategy) destroy(r *region) error {
 	return r.Close()
 }
 
-// count changes the number of regions, unless that would exceed the share.
+// count adds delta to the number of allocated regions. It refuses, and returns false, if that would exceed the
+// connection's share.
 func (s *strategy) count(delta int) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -10,8 +10,9 @@ import (
 type lease struct {
 	strategy *strategy
 	regions  []*region
-	pieces   [][]byte // Room for Map's working copy.
-	stage    stage
+	// pieces is scratch space for Map's working copy.
+	pieces [][]byte
+	stage  stage
 }
 
 func (l *lease) Map(segments []verbs.Segment, pieces [][]byte, right verbs.Access) (_ []verbs.Segment, err error) {

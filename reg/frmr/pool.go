@@ -14,12 +14,13 @@ import (
 )
 
 const (
-	// maxPool holds the read-ahead and write-behind of a client, with room left for staging.
+	// maxPool is the largest size of a pool. It is enough for a client's read-ahead and write-behind, with room left
+	// for staging.
 	maxPool = 64 << 20
-	// granule keeps allocations on cache lines of their own.
-	granule = 64
-	// growthPause is how long a pool that could not grow makes do.
-	growthPause = time.Second
+	// alignment keeps allocations on cache lines of their own.
+	alignment = 64
+	// growthRetryInterval is how long a pool that failed to grow waits before it tries again.
+	growthRetryInterval = time.Second
 )
 
 var errPoolFull = fmt.Errorf("frmr: the registered pool is in use: %w", verbs.ErrExhausted)
@@ -32,7 +33,8 @@ type pool struct {
 	pd                 verbs.ProtectionDomain
 	slabSize, maxSlabs int
 
-	growing  sync.Mutex // Held over the blocking verb, and taken before mu.
+	// growing is held while a slab is registered, which blocks. It is taken before mu, and guards failedAt.
+	growing  sync.Mutex
 	failedAt time.Time
 
 	mu     sync.Mutex
@@ -40,11 +42,13 @@ type pool struct {
 	closed bool
 }
 
-// A slab's memory is the collector's, so a buffer that is still on loan at Close stays safe to use.
+// A slab is one registered block of a pool. Its memory is garbage-collected, so a buffer that is still on loan at Close
+// stays safe to use.
 type slab struct {
 	memory []byte
 	region verbs.MemoryRegion
-	free   []extent // In order, and never adjacent.
+	// free lists the unused extents in order. Adjacent ones are merged.
+	free []extent
 }
 
 type extent struct{ start, end int }
@@ -57,7 +61,8 @@ func newPool(pd verbs.ProtectionDomain, pageSize int, budget reg.Budget) (*pool,
 		room = int(min(budget.Pinned-budget.Pinned/8, maxPool))
 	}
 	slack := callsize.SlackPages * pageSize
-	// A payload each way at once is rare, so it gives way to having some slabs to lend.
+	// A call with a payload in each direction is rare, so slabs have room for one only if the pool can still have
+	// eight.
 	size := 2*budget.MaxPayload + slack
 	if 8*size > room {
 		size = budget.MaxPayload + slack
@@ -78,7 +83,8 @@ func newPool(pd verbs.ProtectionDomain, pageSize int, budget reg.Budget) (*pool,
 }
 
 func (p *pool) addSlab() error {
-	size := p.slabSize + 2*granule // A call has up to three stand-ins, and all but the last are rounded up.
+	// A call has up to three staging buffers, and all but the last are rounded up.
+	size := p.slabSize + 2*alignment
 	s := &slab{memory: make([]byte, size), free: []extent{{0, size}}}
 	var err error
 	if s.region, err = p.pd.Register(s.memory, verbs.WindowBind); err != nil {
@@ -99,7 +105,7 @@ func (p *pool) get(n, firstSlab int) []byte {
 	p.growing.Lock()
 	defer p.growing.Unlock()
 	for {
-		if b, full = p.take(n, firstSlab); b != nil || full || time.Since(p.failedAt) < growthPause {
+		if b, full = p.take(n, firstSlab); b != nil || full || time.Since(p.failedAt) < growthRetryInterval {
 			return b
 		}
 		if p.addSlab() != nil {
@@ -108,7 +114,7 @@ func (p *pool) get(n, firstSlab int) []byte {
 	}
 }
 
-// take also reports whether the pool can grow no more.
+// take returns n bytes from the slabs that exist, or nil. full is whether the pool can grow no more.
 func (p *pool) take(n, firstSlab int) (b []byte, full bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -159,7 +165,7 @@ func (p *pool) close() (err error) {
 	return err
 }
 
-func roundUp(n int) int { return (n + granule - 1) &^ (granule - 1) }
+func roundUp(n int) int { return (n + alignment - 1) &^ (alignment - 1) }
 
 func (s *slab) take(n int) []byte {
 	i := slices.IndexFunc(s.free, func(e extent) bool { return e.end-e.start >= n })

@@ -2,7 +2,8 @@ package frmr
 
 import "github.com/nfsrdma/nfsrdma/verbs"
 
-// A stage stands pool memory in for a call's own, where fast regions are windows.
+// A stage copies a call's data through staging buffers from the pool. That is needed where fast regions are memory
+// windows, which can cover only memory that is registered already.
 type stage struct {
 	pool   *pool
 	taken  [][]byte
@@ -13,11 +14,12 @@ type stage struct {
 // A copyBack is memory that the server means to write, and the pool memory that it writes instead.
 type copyBack struct {
 	to, from []byte
-	at       int // Where it lies in its chunk.
+	// at is the offset of this memory within its chunk.
+	at int
 }
 
-// substitute appends to mapped what to expose for one chunk: each piece itself if it lies in the pool, and one stand-in
-// for each run of the others.
+// substitute appends to mapped what to expose for one chunk: each piece itself if it lies in the pool, and one staging
+// buffer for each run of the others.
 func (s *stage) substitute(mapped, pieces [][]byte, right verbs.Access) ([][]byte, error) {
 	for at := 0; len(pieces) > 0; {
 		run, size := 0, 0
@@ -30,17 +32,20 @@ func (s *stage) substitute(mapped, pieces [][]byte, right verbs.Access) ([][]byt
 			if exposed = s.pool.get(size, 0); exposed == nil {
 				return mapped, errPoolFull
 			}
-			s.standIn(exposed, pieces[:run], at, right)
+			s.addBuffer(exposed, pieces[:run], at, right)
 		}
 		mapped, pieces, at = append(mapped, exposed), pieces[max(run, 1):], at+len(exposed)
 	}
 	return mapped, nil
 }
 
-func (s *stage) standIn(room []byte, pieces [][]byte, at int, right verbs.Access) {
+// addBuffer makes room the staging buffer for pieces. What the server is to read is copied in now, and what it is to
+// write is copied back by finish.
+func (s *stage) addBuffer(room []byte, pieces [][]byte, at int, right verbs.Access) {
 	s.taken = append(s.taken, room)
 	if right != verbs.RemoteRead {
-		clear(room) // A server may count bytes that it never wrote, such as a pad, and these are another call's.
+		// A server may count bytes that it never wrote, such as a pad. They must not hold another call's data.
+		clear(room)
 	}
 	for _, piece := range pieces {
 		if right == verbs.RemoteRead {
@@ -52,8 +57,8 @@ func (s *stage) standIn(room []byte, pieces [][]byte, at int, right verbs.Access
 	}
 }
 
-// finish copies back what the server wrote, and returns the bytes copied either way. Nothing is exposed any more,
-// unless reusable is false, and then the stand-ins are never used again.
+// finish copies back what the server wrote, and returns the bytes copied in either direction. reusable is false if the
+// staging buffers may still be exposed, and then they never return to the pool.
 func (s *stage) finish(written int, reusable bool) int {
 	for _, c := range s.copies {
 		s.copied += copy(c.to, c.from[:min(max(written-c.at, 0), len(c.from))])

@@ -9,8 +9,8 @@ import (
 )
 
 func TestBytesCountedButNotWrittenAreNotAnotherCalls(t *testing.T) {
-	only := &slab{memory: make([]byte, granule), free: []extent{{0, granule}}}
-	s := stage{pool: &pool{slabSize: granule, maxSlabs: 1, slabs: []*slab{only}}}
+	only := &slab{memory: make([]byte, alignment), free: []extent{{0, alignment}}}
+	s := stage{pool: &pool{slabSize: alignment, maxSlabs: 1, slabs: []*slab{only}}}
 	_, err := s.substitute(nil, [][]byte{[]byte("a secret")}, verbs.RemoteRead)
 	require.NoError(t, err)
 	s.finish(0, true)

@@ -14,12 +14,15 @@ type completionQueue struct {
 	vector *vector
 	config verbs.CQConfig
 
-	waiting, handling completionBatch // The vector swaps them.
-	queued            bool            // On the vector's ready list.
-	overflowed        bool
-	eventDue          bool
-	users             int // Queue pairs.
-	closed            bool
+	// waiting collects completions while the handler works on handling. The vector swaps the two.
+	waiting, handling completionBatch
+	// queued is whether the queue is on the vector's ready list.
+	queued     bool
+	overflowed bool
+	eventDue   bool
+	// users counts the queue pairs that use the queue.
+	users  int
+	closed bool
 }
 
 // A completionBatch is completions, each with the work queue entries that handing it over frees.
@@ -40,7 +43,7 @@ func (d *Device) CreateCQ(config verbs.CQConfig) (verbs.CompletionQueue, error) 
 	if err := config.Check(profile.Attributes); err != nil {
 		return nil, fmt.Errorf("hca: %w", err)
 	}
-	if err := d.adopt(); err != nil {
+	if err := d.addChild(); err != nil {
 		return nil, err
 	}
 	config.Depth = profile.queueSize(config.Depth)
@@ -78,7 +81,7 @@ func (cq *completionQueue) overflow() {
 	}
 }
 
-// deliver is the completion path. The audit finds it on the stack by name.
+// deliver runs the handler, and so is the completion path. The check of Config.Audit finds it on the stack by name.
 //
 //go:noinline
 func (cq *completionQueue) deliver(event bool) {
@@ -126,7 +129,7 @@ func (cq *completionQueue) Close() error {
 	if !cq.closed {
 		cq.closed = true
 		v.ready = slices.DeleteFunc(v.ready, func(other *completionQueue) bool { return other == cq })
-		cq.device.disown()
+		cq.device.removeChild()
 	}
 	for v.current == cq {
 		v.turned.Wait()

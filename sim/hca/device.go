@@ -64,7 +64,7 @@ func New(config Config) *Device {
 	config.Profile.Vectors = max(config.Profile.Vectors, 1)
 	d := &Device{config: config, table: keyTable{regions: map[uint32]*region{}}, pairs: map[*queuePair]struct{}{}}
 	d.released.L = &d.mu
-	d.medium = tcpMedium{crc: config.CRC, socketBuffer: config.SocketBuffer}
+	d.medium = iwarpMedium{crc: config.CRC, socketBuffer: config.SocketBuffer}
 	if config.Fabric != nil {
 		d.medium = config.Fabric
 	}
@@ -79,7 +79,7 @@ func (d *Device) Attributes() verbs.Attributes { return d.config.Profile.Attribu
 
 // AllocPD implements [verbs.Device].
 func (d *Device) AllocPD() (verbs.ProtectionDomain, error) {
-	if err := d.adopt(); err != nil {
+	if err := d.addChild(); err != nil {
 		return nil, err
 	}
 	return &domain{device: d}, nil
@@ -97,8 +97,8 @@ func (d *Device) Close() error {
 	return nil
 }
 
-// adopt counts a new child, and disown a closed one.
-func (d *Device) adopt() error {
+// addChild counts a new protection domain, completion queue or listener, which keeps the device from closing.
+func (d *Device) addChild() error {
 	d.mayBlock()
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -109,7 +109,7 @@ func (d *Device) adopt() error {
 	return nil
 }
 
-func (d *Device) disown() {
+func (d *Device) removeChild() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.children--

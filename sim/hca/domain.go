@@ -15,7 +15,8 @@ type domain struct {
 	device   *Device
 	children int // Open regions and queue pairs.
 	closed   bool
-	bindable []*region // Those with WindowBind.
+	// bindable lists the regions that were registered with WindowBind.
+	bindable []*region
 }
 
 var errDomainClosed = fmt.Errorf("hca: protection domain: %w", net.ErrClosed)
@@ -126,7 +127,7 @@ func (pd *domain) connect(config *verbs.QPConfig, link func(*queuePair) error) (
 		q.discard()
 		return nil, err
 	}
-	if l, ok := q.link.(*tcpLink); ok {
+	if l, ok := q.link.(*iwarpLink); ok {
 		return pollingQueuePair{q, &l.reader}, nil
 	}
 	return q, nil

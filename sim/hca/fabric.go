@@ -58,13 +58,13 @@ func (f *Fabric) dial(ctx context.Context, q *queuePair, address string, config 
 	if l == nil {
 		return refused
 	}
-	// Whoever takes the token settles the dial: the listener by answering, or the dialer by leaving.
+	// Whoever takes the token decides the dial's outcome: the listener by answering, or the dialer by giving up.
 	token, answer := make(chan struct{}, 1), make(chan error, 1)
 	token <- struct{}{}
 	close(token)
 	settle := func() bool { _, first := <-token; return first }
 
-	request := &connRequest{device: l.device, peer: introduce(from, config)}
+	request := &connRequest{device: l.device, peer: asPeer(from, config)}
 	request.reject = func() {
 		if settle() {
 			answer <- verbs.ErrRejected
@@ -75,7 +75,7 @@ func (f *Fabric) dial(ctx context.Context, q *queuePair, address string, config 
 			return fmt.Errorf("hca: the dialer has left: %w", verbs.ErrDisconnected)
 		}
 		acceptor.attach(&memoryLink{near: acceptor, far: q}, request.peer, min(reply.OutboundReads, config.InboundReads))
-		q.attach(&memoryLink{near: q, far: acceptor}, introduce(address, reply), min(config.OutboundReads, reply.InboundReads))
+		q.attach(&memoryLink{near: q, far: acceptor}, asPeer(address, reply), min(config.OutboundReads, reply.InboundReads))
 		answer <- nil
 		return nil
 	}
@@ -97,6 +97,6 @@ func (f *Fabric) dial(ctx context.Context, q *queuePair, address string, config 
 	}
 }
 
-func introduce(address string, config *verbs.QPConfig) verbs.Peer {
+func asPeer(address string, config *verbs.QPConfig) verbs.Peer {
 	return verbs.Peer{Addr: address, PrivateData: slices.Clone(config.PrivateData), InboundReads: config.InboundReads}
 }

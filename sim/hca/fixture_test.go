@@ -15,9 +15,9 @@ import (
 
 const (
 	page = 4096
-	// patience bounds each wait. Only a failing test waits so long.
-	patience = 30 * time.Second
-	remote   = verbs.RemoteRead | verbs.RemoteWrite
+	// waitLimit bounds each wait. Only a failing test waits so long.
+	waitLimit = 30 * time.Second
+	remote    = verbs.RemoteRead | verbs.RemoteWrite
 )
 
 // aligned returns size zero bytes that start on a page.
@@ -71,7 +71,7 @@ func await[T any](t *testing.T, c <-chan T) (v T) {
 	t.Helper()
 	select {
 	case v = <-c:
-	case <-time.After(patience):
+	case <-time.After(waitLimit):
 		require.FailNow(t, "waited in vain")
 	}
 	return v

@@ -7,19 +7,23 @@ import (
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
 
-// inbound carries out the FPDUs that the peer sends. Nothing but placement takes effect before the CRC is checked.
+// inbound carries out the FPDUs (iWARP's frames) that the peer sends. A payload is placed as it arrives, but nothing
+// else takes effect before the frame's CRC is checked.
 type inbound struct {
-	link    *tcpLink
+	link    *iwarpLink
 	pair    *queuePair
 	stream  stream
 	inFrame bool
-	msn     [iwarp.Queues]uint32 // Of the last whole message.
+	// msn is the sequence number of the last whole message on each untagged queue.
+	msn [iwarp.Queues]uint32
 
-	receiving bool // A Send has begun.
+	// receiving is whether a Send has begun to arrive. room is its Receive, of which received bytes are filled.
+	receiving bool
 	room      span
 	received  int
 
-	reading bool // A Read Response has begun.
+	// reading is whether a Read Response has begun to arrive. read is its request, of which placed bytes are filled.
+	reading bool
 	read    transfer
 	placed  int
 }
@@ -32,7 +36,7 @@ func (in *inbound) process() (err error) {
 			if in.inFrame, err = in.stream.begin(); !in.inFrame {
 				return err
 			}
-			if in.stream.target, err = in.admit(h); err != nil {
+			if in.stream.target, err = in.checkHeader(h); err != nil {
 				return err
 			}
 		}
@@ -40,18 +44,18 @@ func (in *inbound) process() (err error) {
 			return err
 		}
 		in.inFrame = false
-		if err := in.conclude(h); err != nil {
+		if err := in.completeFrame(h); err != nil {
 			return err
 		}
-		if l := in.link; !l.heard.Load() {
-			l.heard.Store(true)
-			l.wake()
+		if l := in.link; !l.peerHasSent.Load() {
+			l.peerHasSent.Store(true)
+			l.wakeWriter()
 		}
 	}
 }
 
-// admit checks a header, and returns where its payload goes.
-func (in *inbound) admit(h *iwarp.Header) (target span, err error) {
+// checkHeader returns where an FPDU's payload goes, or the rule that its header breaks.
+func (in *inbound) checkHeader(h *iwarp.Header) (target span, err error) {
 	if !h.Op.Tagged() {
 		if h.MSN != in.msn[h.Op.Queue()]+1 {
 			return target, iwarp.CauseMSN
@@ -75,14 +79,14 @@ func (in *inbound) admit(h *iwarp.Header) (target span, err error) {
 			err = iwarp.CauseLength
 		}
 	case iwarp.OpReadResponse:
-		return in.admitResponse(h)
+		return in.checkReadResponse(h)
 	default:
-		return in.admitSend(h)
+		return in.checkSend(h)
 	}
 	return target, err
 }
 
-func (in *inbound) admitSend(h *iwarp.Header) (_ span, err error) {
+func (in *inbound) checkSend(h *iwarp.Header) (_ span, err error) {
 	if !in.receiving {
 		if in.room, err = in.pair.nextReceive(); err != nil {
 			return span{}, err
@@ -99,8 +103,8 @@ func (in *inbound) admitSend(h *iwarp.Header) (_ span, err error) {
 	return in.room.slice(in.received-h.Length, h.Length), nil
 }
 
-// admitResponse accepts only the next bytes of the oldest Read, so a sink is open to nothing else.
-func (in *inbound) admitResponse(h *iwarp.Header) (span, error) {
+// checkReadResponse accepts only the next bytes of the oldest Read, so a sink is open to nothing else.
+func (in *inbound) checkReadResponse(h *iwarp.Header) (span, error) {
 	if l := in.link; !in.reading {
 		l.mu.Lock()
 		in.read, in.reading = l.reads.pop()
@@ -121,8 +125,8 @@ func (in *inbound) admitResponse(h *iwarp.Header) (span, error) {
 	return in.read.memory.slice(in.placed-h.Length, h.Length), nil
 }
 
-// conclude acts on an FPDU that has arrived whole.
-func (in *inbound) conclude(h *iwarp.Header) (err error) {
+// completeFrame acts on an FPDU that has arrived whole.
+func (in *inbound) completeFrame(h *iwarp.Header) (err error) {
 	switch {
 	case h.Op == iwarp.OpTerminate:
 		err = terminatedByPeer(iwarp.ParseTerminate((*[iwarp.TerminateSize]byte)(in.stream.control)))
@@ -133,7 +137,7 @@ func (in *inbound) conclude(h *iwarp.Header) (err error) {
 	case h.Op != iwarp.OpReadResponse:
 		err = in.pair.received(in.received, h.Op.Invalidates(), verbs.Key(h.STag))
 	case in.pair.finish(in.read.index, nil):
-		in.link.wake()
+		in.link.wakeWriter()
 	}
 	return err
 }
@@ -154,6 +158,6 @@ func (in *inbound) respond(request iwarp.ReadRequest) error {
 	if !queued {
 		return iwarp.CauseTooManyReads
 	}
-	l.wake()
+	l.wakeWriter()
 	return nil
 }

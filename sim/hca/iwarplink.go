@@ -14,14 +14,14 @@ import (
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
 
-// siw sends its MPA reply before it watches the socket, so a prompt first frame can lie unread until more bytes
-// come. A dialer therefore sends an empty RDMA Write now and then, until it has heard from the peer.
+// siw sends its MPA reply before it watches the socket, so a prompt first frame can lie unread until more bytes come. A
+// dialer therefore sends a probe, which is an empty RDMA Write, now and then until it has heard from the peer.
 const (
-	nudgeInterval = 20 * time.Millisecond
-	maxNudges     = 500
+	probeInterval = 20 * time.Millisecond
+	maxProbes     = 500
 )
 
-// A tcpLink is an iWARP connection.
+// An iwarpLink is an iWARP connection.
 //
 //	socket -> reader (its goroutine, or a caller who polls) -> regions, Receives, completion handlers
 //	             | Read Responses to send; room for more Reads
@@ -30,25 +30,29 @@ const (
 //
 // The reader never writes and nobody but the writer's goroutine waits for the socket, so two saturated peers
 // cannot wait for each other.
-type tcpLink struct {
+type iwarpLink struct {
 	pair   *queuePair
 	conn   net.Conn
 	raw    syscall.RawConn
 	dialer bool
-	heard  atomic.Bool // A frame has arrived. Until then a listener may not send (RFC 5044 §7.1.2).
-	ended  sync.WaitGroup
-	reader reader
-	writer writer
-	drain  func() // The writer's goroutine, made once so that starting it does not allocate.
+	// peerHasSent is whether a frame has arrived. Until then a listener may not send (RFC 5044 §7.1.2).
+	peerHasSent atomic.Bool
+	ended       sync.WaitGroup
+	reader      reader
+	writer      writer
+	// drain is the body of the writer's goroutine. It is made once, so that starting it does not allocate.
+	drain func()
 
 	mu        sync.Mutex
 	ownership ownership
 	failure   error
-	nudge     *time.Timer
-	nudges    int
-	nudgeDue  bool
-	responses fifo[message]  // At most IRD.
-	reads     fifo[transfer] // At most ORD.
+	probe     *time.Timer
+	probes    int
+	probeDue  bool
+	// responses holds the Read Responses that are yet to be sent. IRD, the inbound Read depth, bounds them.
+	responses fifo[message]
+	// reads holds this side's Reads that await their responses. ORD, the outbound Read depth, bounds them.
+	reads fifo[transfer]
 }
 
 // An ownership says whether a goroutine is using a link's writer. Only one may at a time.
@@ -70,16 +74,17 @@ func startLink(q *queuePair, conn net.Conn, ours, theirs *iwarp.Startup) error {
 		return err
 	}
 	ord, crc := int(min(ours.ORD, theirs.IRD)), ours.CRC || theirs.CRC
-	l := &tcpLink{pair: q, conn: conn, raw: raw, dialer: !ours.Reply}
+	l := &iwarpLink{pair: q, conn: conn, raw: raw, dialer: !ours.Reply}
 	// One more than IRD: the empty Read that may open a peer-to-peer connection does not count.
 	l.responses.ring, l.reads.ring = make([]message, ours.IRD+1), make([]transfer, ord)
 	l.reader.init(l, crc)
 	l.writer.init(l, crc)
 	l.drain = func() { l.write(true) }
-	l.ended.Add(1) // Until hangUp.
+	// hangUp makes the matching call of Done.
+	l.ended.Add(1)
 	if l.dialer {
 		l.mu.Lock()
-		l.nudge = time.AfterFunc(nudgeInterval, l.nudgePeer)
+		l.probe = time.AfterFunc(probeInterval, l.probePeer)
 		l.mu.Unlock()
 	}
 	q.attach(l, peerOf(conn, theirs), ord)
@@ -87,13 +92,13 @@ func startLink(q *queuePair, conn net.Conn, ours, theirs *iwarp.Startup) error {
 	return nil
 }
 
-func (l *tcpLink) nudgePeer() {
+func (l *iwarpLink) probePeer() {
 	l.mu.Lock()
-	l.nudges++
-	due := l.failure == nil && !l.heard.Load() && l.nudges <= maxNudges
+	l.probes++
+	due := l.failure == nil && !l.peerHasSent.Load() && l.probes <= maxProbes
 	if due {
-		l.nudgeDue = true
-		l.nudge.Reset(nudgeInterval)
+		l.probeDue = true
+		l.probe.Reset(probeInterval)
 	}
 	l.mu.Unlock()
 	if due {
@@ -102,21 +107,21 @@ func (l *tcpLink) nudgePeer() {
 }
 
 // kick writes from the caller's goroutine, which saves a hand-off when the socket has room.
-func (l *tcpLink) kick() {
+func (l *iwarpLink) kick() {
 	if l.acquireWriter() {
 		l.write(false)
 	}
 }
 
-// wake has the writer's goroutine write.
-func (l *tcpLink) wake() {
+// wakeWriter starts the writer's goroutine, for a caller that must not write to the socket itself.
+func (l *iwarpLink) wakeWriter() {
 	if l.acquireWriter() {
 		go l.drain()
 	}
 }
 
 // acquireWriter reports whether the caller now owns the writer. If not, its owner will look for work again.
-func (l *tcpLink) acquireWriter() bool {
+func (l *iwarpLink) acquireWriter() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.ownership != unowned {
@@ -128,7 +133,7 @@ func (l *tcpLink) acquireWriter() bool {
 }
 
 // write sends until there is nothing left. If it may not wait, it makes one attempt and leaves the rest to a goroutine.
-func (l *tcpLink) write(mayWait bool) {
+func (l *iwarpLink) write(mayWait bool) {
 	w := &l.writer
 	for attempts := 0; ; attempts++ {
 		err := w.fill()
@@ -152,8 +157,9 @@ func (l *tcpLink) write(mayWait bool) {
 	}
 }
 
-// releaseWriter gives up the writer, unless work has come meanwhile. After a failure it is never given up, so hangUp runs once.
-func (l *tcpLink) releaseWriter() bool {
+// releaseWriter gives up the writer, unless work has come meanwhile, and reports whether its caller may stop writing.
+// After a failure the writer is never given up, so that hangUp runs once.
+func (l *iwarpLink) releaseWriter() bool {
 	l.mu.Lock()
 	failed, again := l.failure != nil, l.ownership == ownedWithNewWork
 	if l.ownership = owned; !failed && !again {
@@ -166,8 +172,8 @@ func (l *tcpLink) releaseWriter() bool {
 	return failed || !again
 }
 
-// fail puts the queue pair in its error state, for a reason in the words of package verbs.
-func (l *tcpLink) fail(err error) {
+// fail puts the queue pair in its error state, with err translated to one of the errors of package verbs.
+func (l *iwarpLink) fail(err error) {
 	_, isViolation := errors.AsType[violation](err)
 	switch {
 	case isViolation || errors.Is(err, verbs.ErrLocalProtection):
@@ -183,7 +189,7 @@ func (l *tcpLink) fail(err error) {
 	l.pair.fail(err)
 }
 
-func (l *tcpLink) abort(err error) {
+func (l *iwarpLink) abort(err error) {
 	_ = l.conn.SetDeadline(time.Unix(1, 0)) // Wakes the reader and the writer. It fails only once they are gone.
 	l.mu.Lock()
 	l.failure = err
@@ -195,13 +201,13 @@ func (l *tcpLink) abort(err error) {
 
 // hangUp tells the peer what it did wrong, if that can be done without waiting, and closes the socket.
 // The caller owns the writer, and the queue pair has failed.
-func (l *tcpLink) hangUp() {
+func (l *iwarpLink) hangUp() {
 	if v, ok := errors.AsType[violation](l.pair.Err()); ok {
 		l.writer.terminate(v.cause)
 	}
 	l.mu.Lock()
-	if l.nudge != nil {
-		l.nudge.Stop()
+	if l.probe != nil {
+		l.probe.Stop()
 	}
 	l.mu.Unlock()
 	// Close waits for the reader's goroutine to leave the socket, and that may be waiting for the caller's turn to end.
@@ -211,7 +217,7 @@ func (l *tcpLink) hangUp() {
 	}()
 }
 
-func (l *tcpLink) wait() { l.ended.Wait() }
+func (l *iwarpLink) wait() { l.ended.Wait() }
 
 // A fifo is a queue of fixed size.
 type fifo[T message | transfer] struct {

@@ -21,14 +21,14 @@ const (
 	maxHandshakes = 256
 )
 
-// tcpMedium makes iWARP links, by the MPA handshake of RFC 6581.
-type tcpMedium struct {
+// iwarpMedium makes iWARP links, by the MPA handshake of RFC 6581.
+type iwarpMedium struct {
 	crc          bool
 	socketBuffer int
 }
 
 // control sizes the buffers before the socket connects, when the window scale is still open.
-func (m tcpMedium) control(_, _ string, raw syscall.RawConn) error {
+func (m iwarpMedium) control(_, _ string, raw syscall.RawConn) error {
 	if m.socketBuffer == 0 {
 		return nil
 	}
@@ -43,14 +43,14 @@ func (m tcpMedium) control(_, _ string, raw syscall.RawConn) error {
 
 // startup returns this side's frame. siw rounds its Read queue up to a power of two and may use all of it,
 // so the IRD is one.
-func (m tcpMedium) startup(config *verbs.QPConfig) iwarp.Startup {
+func (m iwarpMedium) startup(config *verbs.QPConfig) iwarp.Startup {
 	return iwarp.Startup{
 		Revision: iwarp.Revision, Enhanced: true, CRC: m.crc, PrivateData: config.PrivateData,
 		IRD: uint16(1 << bits.Len(uint(config.InboundReads)) >> 1), ORD: uint16(config.OutboundReads),
 	}
 }
 
-func (m tcpMedium) dial(ctx context.Context, q *queuePair, address string, config *verbs.QPConfig) error {
+func (m iwarpMedium) dial(ctx context.Context, q *queuePair, address string, config *verbs.QPConfig) error {
 	conn, err := (&net.Dialer{Control: m.control}).DialContext(ctx, "tcp", address)
 	if err != nil {
 		return err
@@ -93,7 +93,7 @@ func exchange(conn net.Conn, request *iwarp.Startup) (reply iwarp.Startup, err e
 	return reply, nil
 }
 
-func (m tcpMedium) listen(l *listener, address string) (bound string, stop func(), err error) {
+func (m iwarpMedium) listen(l *listener, address string) (bound string, stop func(), err error) {
 	socket, err := (&net.ListenConfig{Control: m.control}).Listen(context.Background(), "tcp", address)
 	if err != nil {
 		return "", nil, err
@@ -110,7 +110,7 @@ func (m tcpMedium) listen(l *listener, address string) (bound string, stop func(
 			}
 			seats <- struct{}{}
 			running.Go(func() {
-				m.greet(ctx, l, conn)
+				m.readRequest(ctx, l, conn)
 				<-seats
 			})
 		}
@@ -129,8 +129,8 @@ func pause(ctx context.Context, d time.Duration) {
 	}
 }
 
-// greet reads a dialer's request and passes it to the listener.
-func (m tcpMedium) greet(ctx context.Context, l *listener, conn net.Conn) {
+// readRequest reads a dialer's request and passes it to the listener.
+func (m iwarpMedium) readRequest(ctx context.Context, l *listener, conn net.Conn) {
 	reading, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	stop := context.AfterFunc(reading, func() { _ = conn.Close() })
@@ -158,7 +158,7 @@ func (m tcpMedium) greet(ctx context.Context, l *listener, conn net.Conn) {
 	}
 }
 
-func (m tcpMedium) accept(q *queuePair, conn net.Conn, request *iwarp.Startup, config *verbs.QPConfig) error {
+func (m iwarpMedium) accept(q *queuePair, conn net.Conn, request *iwarp.Startup, config *verbs.QPConfig) error {
 	reply := m.startup(config)
 	reply.Reply, reply.CRC, reply.ORD = true, reply.CRC || request.CRC, min(reply.ORD, request.IRD)
 	if reply.PeerToPeer = request.PeerToPeer; reply.PeerToPeer {

@@ -91,7 +91,7 @@ func TestDialSaysWhyTheHandshakeFailed(t *testing.T) {
 		"close":      {func(p *rawPeer) { _ = p.conn.Close() }, verbs.ErrNotRDMA},
 	} {
 		t.Run(name, func(t *testing.T) {
-			_, _, err := listenRaw(t, patience, c.answer)
+			_, _, err := listenRaw(t, waitLimit, c.answer)
 			assert.ErrorIs(t, err, c.want)
 		})
 	}
@@ -103,21 +103,21 @@ func TestDialSaysWhyTheHandshakeFailed(t *testing.T) {
 }
 
 func TestRevisionOneReplyAllowsNoOutboundReads(t *testing.T) {
-	_, e, err := listenRaw(t, patience, say(mpaReply+"\x00\x01\x00\x00"))
+	_, e, err := listenRaw(t, waitLimit, say(mpaReply+"\x00\x01\x00\x00"))
 	require.NoError(t, err)
 	assert.ErrorIs(t, e.QP.PostSend([]verbs.SendRequest{{Op: verbs.OpRead}}), verbs.ErrInvalidRequest)
 }
 
-// quiet checks that nothing comes for several times the interval between nudges.
+// quiet checks that nothing comes for several times the interval between probes.
 func (p *rawPeer) quiet() {
 	require.NoError(p.t, p.conn.SetReadDeadline(time.Now().Add(100*time.Millisecond)))
 	_, err := p.conn.Read(make([]byte, 1))
 	require.ErrorIs(p.t, err, os.ErrDeadlineExceeded)
-	require.NoError(p.t, p.conn.SetReadDeadline(time.Now().Add(patience)))
+	require.NoError(p.t, p.conn.SetReadDeadline(time.Now().Add(waitLimit)))
 }
 
 func TestDialerNudgesUntilItHearsFromThePeer(t *testing.T) {
-	p, e, err := listenRaw(t, patience, say(goodReply))
+	p, e, err := listenRaw(t, waitLimit, say(goodReply))
 	require.NoError(t, err)
 	for range 2 {
 		h, _ := p.next()

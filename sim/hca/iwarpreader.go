@@ -14,7 +14,7 @@ import (
 // that waits for a message may poll in its place. A turn is one read and the processing of its bytes, and only one
 // goroutine has a turn at a time. Package batch explains the heuristics by which the reader waits.
 type reader struct {
-	link *tcpLink
+	link *iwarpLink
 	// Only the reader's goroutine uses these fields.
 	spin batch.SpinBudget
 	// streaming is whether the socket's wake threshold is raised for a fast stream.
@@ -28,7 +28,7 @@ type reader struct {
 	attempt func(fd uintptr)
 }
 
-func (r *reader) init(l *tcpLink, crc bool) {
+func (r *reader) init(l *iwarpLink, crc bool) {
 	r.link, r.in.link, r.in.pair = l, l, l.pair
 	s := &r.in.stream
 	s.digest.Enabled, s.copied, s.buffer = crc, &l.pair.device.copied, make([]byte, streamBuffer)

@@ -8,7 +8,8 @@ import (
 )
 
 const (
-	// streamBuffer takes many small frames in one system call, and only a little of a large one.
+	// streamBuffer is the size of the read buffer. One system call can fill it with many small frames, yet little of a
+	// large payload is copied through it.
 	streamBuffer = 16 << 10
 	// minDirect is the least payload that is worth a system call of its own, to save a copy.
 	minDirect = 4 << 10
@@ -19,15 +20,20 @@ const (
 // A stream is the inbound side of an iWARP socket, cut into FPDUs. It reads large payloads straight into their regions.
 // It never waits: a method that lacks bytes returns false, and is called again after the next read.
 type stream struct {
-	digest   iwarp.Digest
-	copied   *atomic.Uint64
-	buffer   []byte
-	buffered []byte // The unread part of buffer.
+	digest iwarp.Digest
+	copied *atomic.Uint64
+	buffer []byte
+	// buffered is the unread part of buffer.
+	buffered []byte
 
-	header  iwarp.Header // Of the FPDU in progress.
-	target  span         // Where the rest of its payload goes.
-	control []byte       // Its payload instead, if that is for the link itself. Valid until the next read.
-	placed  int          // Bytes that the last read put straight into a region.
+	// header is that of the FPDU in progress.
+	header iwarp.Header
+	// target is where the rest of that FPDU's payload goes.
+	target span
+	// control is the payload of an FPDU that is for the link itself. It is valid until the next read.
+	control []byte
+	// placed counts the bytes that the last read put straight into a region.
+	placed int
 
 	vector  sockio.Vector
 	buffers [2][]byte

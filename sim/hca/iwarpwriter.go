@@ -9,7 +9,7 @@ import (
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
 
-// Bounds of one batch, which is one system call if the socket has room.
+// These bound one batch, which takes one system call if the socket has room.
 const (
 	batchBytes   = 1 << 20
 	batchBuffers = 256
@@ -20,19 +20,24 @@ const (
 
 // A message is one RDMAP message on its way out.
 type message struct {
-	header  iwarp.Header // Of its next FPDU.
+	// header is that of the message's next FPDU.
+	header  iwarp.Header
 	payload span
-	framed  int               // Bytes of payload in batches so far.
-	request iwarp.ReadRequest // The payload instead, for a Read Request.
-	// finishes is whether its last byte on the socket ends the request at index.
+	// framed counts the bytes of payload that have been put in batches.
+	framed int
+	// request takes the place of payload in a Read Request.
+	request iwarp.ReadRequest
+	// finishes is whether writing the message's last byte completes the work request at index.
 	finishes bool
 	index    uint64
 }
 
 // A part is the stretch of a batch that belongs to one message.
 type part struct {
-	memory   span // What its buffers point into, if not the arena.
-	end      int  // Where it ends in the batch.
+	// memory is the registered memory that the part's buffers point into. It is empty if they all lie in the arena.
+	memory span
+	// end is the offset in the batch at which the part ends.
+	end      int
 	finishes bool
 	index    uint64
 }
@@ -40,7 +45,7 @@ type part struct {
 // A writer frames messages into a batch and writes it. RDMA payload is written from where it lies, and its region is
 // checked again before each attempt: once revoked, the rest is never sent, and the connection ends.
 type writer struct {
-	link   *tcpLink
+	link   *iwarpLink
 	digest iwarp.Digest
 	msn    [iwarp.Queues]uint32
 
@@ -48,21 +53,27 @@ type writer struct {
 	framing      bool // current has more FPDUs.
 	responseTurn bool
 
-	arena         []byte // Headers, trailers and small Sends.
-	sealed        int    // How much of arena is in buffers.
-	store         [][]byte
-	buffers       [][]byte // What is left of store.
-	parts         []part
-	settled       int // Parts wholly written.
+	// arena holds the batch's headers, trailers and small Sends.
+	arena []byte
+	// sealed is how much of arena has been added to store.
+	sealed int
+	// store lists all the buffers of the batch.
+	store [][]byte
+	// buffers is the part of store that is yet to be written.
+	buffers [][]byte
+	parts   []part
+	// settled counts the parts that are wholly written.
+	settled       int
 	size, written int
 
-	vector  sockio.Vector
-	attempt func(fd uintptr) bool // Made once, so that writing does not allocate.
+	vector sockio.Vector
+	// attempt writes once and sets err. It is made once, so that writing does not allocate.
+	attempt func(fd uintptr) bool
 	mayWait bool
 	err     error
 }
 
-func (w *writer) init(l *tcpLink, crc bool) {
+func (w *writer) init(l *iwarpLink, crc bool) {
 	w.link, w.digest.Enabled = l, crc
 	w.arena = make([]byte, 0, arenaSize)
 	w.attempt = func(fd uintptr) bool {
@@ -103,24 +114,24 @@ func (w *writer) fill() error {
 
 // next picks the next message. Read Responses and the send queue take turns.
 func (w *writer) next() bool {
-	if !w.link.dialer && !w.link.heard.Load() {
+	if !w.link.dialer && !w.link.peerHasSent.Load() {
 		return false
 	}
 	if w.responseTurn = !w.responseTurn; w.responseTurn {
-		w.framing = w.nextOwed() || w.nextPosted()
+		w.framing = w.nextUnposted() || w.nextPosted()
 	} else {
-		w.framing = w.nextPosted() || w.nextOwed()
+		w.framing = w.nextPosted() || w.nextUnposted()
 	}
 	return w.framing
 }
 
-// nextOwed takes a message that no work request stands behind: a Read Response or a nudge.
-func (w *writer) nextOwed() (ok bool) {
+// nextUnposted takes a message that no work request stands behind: a Read Response or a probe.
+func (w *writer) nextUnposted() (ok bool) {
 	l := w.link
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.nudgeDue {
-		l.nudgeDue, w.current = false, message{header: iwarp.Header{Op: iwarp.OpWrite}}
+	if l.probeDue {
+		l.probeDue, w.current = false, message{header: iwarp.Header{Op: iwarp.OpWrite}}
 		return true
 	}
 	w.current, ok = l.responses.pop()
@@ -191,7 +202,8 @@ func (w *writer) frameMessage() error {
 	return nil
 }
 
-// revoked is the error for memory that went away under a message: this side's own doing if it posted the message.
+// revoked returns the error for memory that was revoked while a message used it. It is a local error if this side
+// posted the message, and the peer's if the message is a Read Response.
 func revoked(posted bool) error {
 	if posted {
 		return verbs.ErrLocalProtection
@@ -232,7 +244,7 @@ func (w *writer) begin(h *iwarp.Header) {
 	w.size += h.Size() + h.Length + h.TrailerSize()
 }
 
-// seal makes one buffer of what the arena has gained.
+// seal adds to store, as one buffer, what has been appended to the arena since the last seal.
 func (w *writer) seal() {
 	if w.sealed < len(w.arena) {
 		w.store = append(w.store, w.arena[w.sealed:])

@@ -13,8 +13,10 @@ const remoteRights = verbs.RemoteRead | verbs.RemoteWrite
 // It and its regions are guarded by the device's lock.
 type keyTable struct {
 	regions map[uint32]*region
-	last    uint32 // Indexes go round, so that a closed region's key stays dead for as long as can be.
-	fast    int
+	// last is the latest index given out. Indexes are used in rotation, so that a closed region's key stays invalid for
+	// as long as possible.
+	last uint32
+	fast int
 }
 
 // insert gives r an index, and returns its first key.
@@ -42,7 +44,8 @@ type mapping struct {
 	segment verbs.Segment
 	access  verbs.Access
 	pieces  [][]byte // The page list, with neighbouring pages kept as one run.
-	backing *region  // Of a window.
+	// backing is the registered region that a memory window lies in.
+	backing *region
 }
 
 // deviceAddress invents the address of memory under key. Like a real one it keeps the offset within the page,
@@ -59,8 +62,9 @@ type region struct {
 	valid  bool
 	closed bool
 	owner  *queuePair // The only queue pair on which a valid fast region works.
-	epoch  uint64     // Counts revocations, so that a span outlives none.
-	holds  int
+	// generation counts the region's revocations. A span of an earlier generation can no longer be held.
+	generation uint64
+	holds      int
 }
 
 // A violation is something that the peer asked for and must not have.
@@ -95,13 +99,13 @@ func (q *queuePair) resolve(s verbs.Segment, right verbs.Access) (span, error) {
 	if offset > uint64(r.segment.Length) || uint64(s.Length) > uint64(r.segment.Length)-offset {
 		return span{}, refused(iwarp.CauseBounds)
 	}
-	return span{pair: q, region: r, epoch: r.epoch, offset: int(offset), length: int(s.Length)}, nil
+	return span{pair: q, region: r, generation: r.generation, offset: int(offset), length: int(s.Length)}, nil
 }
 
 // revoke makes r invalid, and returns once nothing touches its memory. The device's lock is held.
 func (d *Device) revoke(r *region) {
 	r.valid, r.owner = false, nil
-	r.epoch++
+	r.generation++
 	d.drain(&r.holds)
 	if !r.valid {
 		clear(r.pieces)

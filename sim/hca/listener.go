@@ -19,13 +19,13 @@ type listener struct {
 
 // Listen implements [verbs.Device].
 func (d *Device) Listen(address string) (verbs.Listener, error) {
-	if err := d.adopt(); err != nil {
+	if err := d.addChild(); err != nil {
 		return nil, err
 	}
 	l := &listener{device: d, requests: make(chan *connRequest), closed: make(chan struct{})}
 	var err error
 	if l.address, l.stop, err = d.medium.listen(l, address); err != nil {
-		d.disown()
+		d.removeChild()
 		return nil, err
 	}
 	return l, nil
@@ -48,7 +48,7 @@ func (l *listener) Close() error {
 	l.closing.Do(func() {
 		close(l.closed)
 		l.stop()
-		l.device.disown()
+		l.device.removeChild()
 	})
 	return nil
 }

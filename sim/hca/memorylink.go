@@ -12,7 +12,9 @@ import (
 // A memoryLink is one direction of a connection on a Fabric. The poster does the copying.
 type memoryLink struct {
 	near, far *queuePair
-	kicks     atomic.Int32 // Whoever raises it from zero works until it is zero again.
+	// kicks counts requests to look for work. The goroutine that raises it from zero does the work until it is zero
+	// again.
+	kicks atomic.Int32
 }
 
 func (l *memoryLink) kick() {
@@ -56,7 +58,7 @@ func (l *memoryLink) fail(t *transfer, err error) {
 	case ended:
 		l.near.fail(errPeerClosed)
 	case ok:
-		l.near.blame(t.index, peerError(v.cause))
+		l.near.setError(t.index, peerError(v.cause))
 		l.far.fail(v)
 	default:
 		l.near.finish(t.index, err)

@@ -27,7 +27,7 @@ func TestAPollerCanEndTheConnectionWhileTheReaderWaitsForItsTurn(t *testing.T) {
 	p, e := rawPair(t)
 	endPoll := hca.BeginPoll(e.QP)
 	p.write(writeFrame(verbs.Segment{}, nil))
-	require.Eventually(t, readerWaitsForItsTurn, patience, time.Millisecond)
+	require.Eventually(t, readerWaitsForItsTurn, waitLimit, time.Millisecond)
 	ended := make(chan struct{})
 	go func() {
 		endPoll(io.EOF)

@@ -45,7 +45,7 @@ func BothModes() Profile {
 	}}
 }
 
-// FRMROnly returns a profile whose blocking registration grants no remote rights.
+// FRMROnly returns a profile whose blocking registration gives no remote rights.
 func FRMROnly() Profile {
 	p := BothModes()
 	p.RemoteRegistration = false

@@ -18,7 +18,7 @@ type link interface {
 	wait()
 }
 
-// A queuePair is ready from its making, fails once, and is then closed.
+// A queuePair is usable as soon as it is made. It enters its error state at most once, and never leaves it.
 type queuePair struct {
 	device *Device
 	domain *domain
@@ -96,7 +96,8 @@ func (q *queuePair) fail(err error) {
 	q.failLocked(err)
 }
 
-// failLocked enters the error state. The fence comes first, since a flushed request hands its memory back.
+// failLocked enters the error state. It cuts off access to memory before it flushes, because a flushed request hands
+// its memory back to its poster.
 func (q *queuePair) failLocked(err error) {
 	if q.err != nil {
 		return

@@ -23,7 +23,7 @@ type rawPeer struct {
 
 func newRawPeer(t *testing.T, conn net.Conn) *rawPeer {
 	t.Cleanup(func() { _ = conn.Close() })
-	require.NoError(t, conn.SetDeadline(time.Now().Add(patience)))
+	require.NoError(t, conn.SetDeadline(time.Now().Add(waitLimit)))
 	return &rawPeer{t: t, conn: conn}
 }
 

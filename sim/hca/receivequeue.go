@@ -63,7 +63,7 @@ func (q *queuePair) nextReceive() (span, error) {
 	return room, nil
 }
 
-// received completes the Receive at the front. The link then owes the vector a notify or dispatch.
+// received completes the Receive at the front. The link must then call the vector's notify or dispatch.
 func (q *queuePair) received(length int, invalidate bool, key verbs.Key) error {
 	c := verbs.Completion{Length: uint32(length)}
 	if invalidate {

@@ -19,9 +19,10 @@ type sendQueue struct {
 
 type workRequest struct {
 	verbs.SendRequest
-	finished       bool
-	err            error
-	asked, stalled bool // See inject.
+	finished bool
+	err      error
+	// asked is whether Hooks.Request has been asked about the request, and stalled whether it answered Stall.
+	asked, stalled bool
 }
 
 func (s *sendQueue) at(index uint64) *workRequest { return &s.ring[index%uint64(len(s.ring))] }
@@ -32,7 +33,8 @@ type transfer struct {
 	op     verbs.Opcode
 	local  verbs.Segment
 	memory span
-	remote verbs.Segment // Its Length is local's.
+	// remote is the peer's memory. Its Length is that of local.
+	remote verbs.Segment
 }
 
 func (q *queuePair) PostSend(requests []verbs.SendRequest) error {
@@ -136,7 +138,8 @@ func (q *queuePair) take() (transfer, bool) {
 	return t, true
 }
 
-// finish ends the transfer at index, and reports whether take has work. The link then owes the vector a notify.
+// finish ends the transfer at index, and reports whether take has more work. The link must then call the vector's
+// notify.
 func (q *queuePair) finish(index uint64, err error) (more bool) {
 	q.mu.Lock()
 	defer q.unlock()
@@ -152,8 +155,8 @@ func (q *queuePair) finish(index uint64, err error) (more bool) {
 	return more
 }
 
-// blame makes the transfer at index complete with err, not as flushed, when the connection ends.
-func (q *queuePair) blame(index uint64, err error) {
+// setError makes the transfer at index complete with err, not as flushed, when the connection ends.
+func (q *queuePair) setError(index uint64, err error) {
 	q.mu.Lock()
 	defer q.unlock()
 	if q.err == nil {

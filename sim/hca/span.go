@@ -1,11 +1,11 @@
 package hca
 
-// A span is a range of a region that a queue pair was found entitled to. The zero span is empty.
-// Its memory may be touched only between hold and release.
+// A span is a range of a region that a queue pair has been checked to have the right to. The zero span is empty. Its
+// memory may be touched only between hold and release.
 type span struct {
 	pair           *queuePair
 	region         *region
-	epoch          uint64
+	generation     uint64
 	offset, length int
 }
 
@@ -16,7 +16,7 @@ func (s span) slice(offset, length int) span {
 	return s
 }
 
-// hold reports whether the entitlement still stands, and if so keeps it standing until release.
+// hold reports whether the queue pair still has that right. If so, a revocation waits until release.
 func (s *span) hold() bool {
 	if s.region == nil {
 		return true
@@ -24,7 +24,7 @@ func (s *span) hold() bool {
 	d := s.pair.device
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if s.region.epoch != s.epoch || s.pair.fenced {
+	if s.region.generation != s.generation || s.pair.fenced {
 		return false
 	}
 	s.region.holds++

@@ -61,7 +61,7 @@ func TestNoByteOfAStalledWriteLandsAfterRevocation(t *testing.T) {
 				whole := writeFrame(x.segment, data)
 				p.write(whole[:header+early])
 				require.Eventually(t, func() bool { return e.Device.(*hca.Device).Stats().BufferedBytes == early },
-					patience, time.Millisecond)
+					waitLimit, time.Millisecond)
 				x.revoke()
 				require.Equal(t, data[:early], x.memory[:early])
 				clear(x.memory)

@@ -63,7 +63,7 @@ func (i *identifier) close() {
 	C.rdma_destroy_event_channel(i.channel)
 }
 
-// An event is a copy of one that has been acknowledged.
+// An event is a copy of an rdma_cm event, which stays valid after the original has been acknowledged.
 type event struct {
 	kind   C.enum_rdma_cm_event_type
 	status int

@@ -26,7 +26,8 @@ type completionQueue struct {
 	config verbs.CQConfig
 	lifetime
 
-	pairs       map[uint32]*queuePair // By number.
+	// pairs holds the queue pairs that use the queue, by their numbers.
+	pairs       map[uint32]*queuePair
 	polled      [pollBatch]C.struct_ibv_wc
 	completions []verbs.Completion
 	overflow    bool
@@ -54,7 +55,8 @@ func (d *device) CreateCQ(config verbs.CQConfig) (verbs.CompletionQueue, error) 
 	cq := &completionQueue{device: d, vector: v, cq: raw, config: config, pairs: map[uint32]*queuePair{}}
 	cq.locked(func() {
 		v.queues[uintptr(unsafe.Pointer(raw))] = cq
-		cq.poll() // That arms it.
+		// Polling arms the queue, so that its first completion raises an event.
+		cq.poll()
 	})
 	return cq, nil
 }

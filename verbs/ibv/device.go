@@ -112,7 +112,8 @@ func nameOf(context *C.struct_ibv_context) string {
 	return C.GoString(C.ibv_get_device_name(context.device))
 }
 
-// hasWindows tries one, because several drivers' capability flags are wrong in either direction.
+// hasWindows reports whether the adapter has memory windows. It allocates one to find out, because several drivers'
+// capability flags are wrong in either direction.
 func hasWindows(context *C.struct_ibv_context) bool {
 	pd := C.ibv_alloc_pd(context)
 	if pd == nil {

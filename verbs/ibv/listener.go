@@ -83,7 +83,8 @@ func (l *listener) Next() (verbs.ConnRequest, error) {
 	return nil, net.ErrClosed
 }
 
-// take moves a request to a channel of its own, or else turns it away. A wildcard address gets other adapters' too.
+// take moves a request to an event channel of its own, or else rejects it. A listener on a wildcard address also gets
+// the requests of other adapters.
 func (l *listener) take(e event) *connRequest {
 	if e.id.verbs == l.device.adapter.context {
 		if own, err := newChannel(); err == nil {

@@ -4,7 +4,8 @@ package ibv
 
 import "github.com/nfsrdma/nfsrdma/internal/transport/sockio"
 
-// SetPolling leaves arming the queue to a goroutine, because what came meanwhile must then be handed over.
+// SetPolling implements [verbs.Poller]. When polling ends, a goroutine arms the queue, because that runs the handler
+// for what came meanwhile, and SetPolling must not.
 func (q *queuePair) SetPolling(on bool) {
 	q.polling.Store(on)
 	q.mu.Lock()

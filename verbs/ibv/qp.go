@@ -35,9 +35,10 @@ type queuePair struct {
 	stopped chan struct{} // Closed once the hardware is in its error state.
 	running sync.WaitGroup
 
-	mu       sync.Mutex
-	err      error
-	flushing bool // A flush is sure to come.
+	mu  sync.Mutex
+	err error
+	// flushing is whether a flush is already due, so that no other need be started.
+	flushing bool
 	closing  bool
 	sq, rq   workQueue
 	sends    []C.struct_shim_send
@@ -107,7 +108,7 @@ func (q *queuePair) flush() {
 	})
 }
 
-// flushSoon sees to a request that was posted in the error state. The lock is held.
+// flushSoon arranges a flush for a request that was posted in the error state. The lock is held.
 func (q *queuePair) flushSoon() {
 	if !q.flushing && !q.closing {
 		q.flushing = true
@@ -115,8 +116,8 @@ func (q *queuePair) flushSoon() {
 	}
 }
 
-// failAfterPolling lets a failed completion, which says more than an event does, give the reason if there is one.
-// siw raises the event first, from inside the post, so that post is waited for.
+// failAfterPolling polls before it fails the queue pair, because a failed completion gives a better reason than an
+// event does. siw raises the event first, from inside the post, so it also waits for that post.
 func (q *queuePair) failAfterPolling(err error) {
 	q.mu.Lock()
 	settled := q.err != nil
@@ -162,7 +163,7 @@ func (q *queuePair) Close() error {
 	return q.end("queue pair", q.destroy)
 }
 
-// destroy also serves a queue pair that never connected.
+// destroy releases the queue pair's resources. It also works on one that never connected.
 func (q *queuePair) destroy() error {
 	q.fail(verbs.ErrDisconnected)
 	q.mu.Lock()

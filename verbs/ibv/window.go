@@ -20,12 +20,12 @@ type window struct {
 	mw     *C.struct_ibv_mw
 	lifetime
 
-	// What Map prepared.
+	// These fields hold what Map prepared for the next bind.
 	next    verbs.Segment
 	access  verbs.Access
 	backing *memoryRegion
 
-	// While it is bound.
+	// These fields are set while the window is bound.
 	key    verbs.Key
 	owner  *queuePair
 	within *memoryRegion
@@ -70,7 +70,7 @@ func (w *window) bind(q *queuePair, r *C.struct_shim_send) bool {
 	return true
 }
 
-// invalidate is bind's opposite.
+// invalidate fills in a request that unbinds w, and reports whether w can take it.
 func (w *window) invalidate(q *queuePair, r *C.struct_shim_send) bool {
 	if w.owner != q {
 		return false

@@ -20,7 +20,8 @@ import (
 
 // A workQueue is the package's copy of a send or receive queue. The driver knows a request by its count in it.
 type workQueue struct {
-	ring              []verbs.Completion // Each as it will complete, if it succeeds.
+	// ring holds, for each request, the completion that it will have if it succeeds.
+	ring              []verbs.Completion
 	posted, completed uint64
 }
 
@@ -150,7 +151,7 @@ const invalidatedFlags = C.IBV_WC_WITH_INV | C.IBV_WC_IP_CSUM_OK
 
 var errUninvited = fmt.Errorf("%w: the peer invalidated a key without being invited to", verbs.ErrRemoteAccess)
 
-// complete appends what the driver's completion comes to.
+// complete translates one of the driver's completions, and appends the result.
 func (q *queuePair) complete(completions []verbs.Completion, wc *C.struct_ibv_wc) []verbs.Completion {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -170,7 +171,7 @@ func (q *queuePair) complete(completions []verbs.Completion, wc *C.struct_ibv_wc
 		c.Err = err
 		q.failLocked(fmt.Errorf("%v failed: %w", c.Op, err))
 	case c.Op == verbs.OpReceive && wc.wc_flags&invalidatedFlags != 0:
-		// Failing now keeps the local invalidation that would follow from the driver.
+		// Failing now keeps the local invalidation that would follow from reaching the driver.
 		c.Err = verbs.ErrRemoteAccess
 		q.failLocked(errUninvited)
 	case c.Op == verbs.OpReceive:

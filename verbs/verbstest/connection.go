@@ -66,7 +66,7 @@ func noListener(t *testing.T, p pair) {
 	_, err = l.Next()
 	assert.ErrorIs(t, err, net.ErrClosed)
 
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), waitLimit)
 	defer cancel()
 	_, err = p.a.PD.Dial(ctx, l.Addr(), p.a.Config)
 	assert.Error(t, err)

@@ -12,8 +12,8 @@ import (
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
 
-// patience bounds each wait. Only a failing test waits so long.
-const patience = 30 * time.Second
+// waitLimit bounds each wait. Only a failing test waits so long.
+const waitLimit = 30 * time.Second
 
 // An End is one side of a connection under test. The test's cleanup closes all that is made through it,
 // in the order that package verbs lays down, and fails the test if any Close does.
@@ -108,7 +108,7 @@ func (e *End) dial(listener *End, address string, answer func(verbs.ConnRequest)
 			answer(request)
 		}
 	}()
-	ctx, cancel := context.WithTimeout(e.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(e.t.Context(), waitLimit)
 	defer cancel()
 	if e.QP, err = e.PD.Dial(ctx, l.Addr(), e.Config); err == nil {
 		<-answered
@@ -166,7 +166,7 @@ func (e *End) Next() verbs.Completion {
 	select {
 	case c := <-e.completions:
 		return c
-	case <-time.After(patience):
+	case <-time.After(waitLimit):
 		require.FailNow(e.t, "no completion came", "the queue pair's error is %v", e.QP.Err())
 		return verbs.Completion{}
 	}
@@ -177,7 +177,7 @@ func (e *End) Failure() error {
 	e.t.Helper()
 	select {
 	case <-e.QP.Done():
-	case <-time.After(patience):
+	case <-time.After(waitLimit):
 		require.FailNow(e.t, "the connection did not end")
 	}
 	require.Error(e.t, e.QP.Err())

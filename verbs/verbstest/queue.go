@@ -146,7 +146,7 @@ func anyVector(_ *testing.T, p pair) {
 	b.Sync(a)
 }
 
-// polling also passes on a queue pair that is no Poller, where only the usual way is left to check.
+// polling tests [verbs.Poller]. On a queue pair that is no Poller, it checks only that completions reach the handler.
 func polling(t *testing.T, p pair) {
 	a, b := p.connect()
 	poller, ok := a.QP.(verbs.Poller)
@@ -159,7 +159,7 @@ func polling(t *testing.T, p pair) {
 	for id := range uint64(3) {
 		a.Receive(id, 8)
 		b.Do(message)
-		for start := time.Now(); len(a.completions) == 0 && time.Since(start) < patience; {
+		for start := time.Now(); len(a.completions) == 0 && time.Since(start) < waitLimit; {
 			poller.Poll()
 		}
 		assert.Equal(t, id, a.Next().ID)

@@ -54,7 +54,7 @@ func rdmaCases(prefix string, expose exposer) []testCase {
 		{prefix + "/ReadsBeyondTheDepthWait", func(t *testing.T, p pair) { manyReads(t, p, expose) }},
 	}
 	for _, op := range []verbs.Opcode{verbs.OpWrite, verbs.OpRead} {
-		for _, w := range wrongs() {
+		for _, w := range badAccesses() {
 			cases = append(cases, testCase{prefix + "/" + op.String() + " " + w.name, func(t *testing.T, p pair) {
 				refusedAccess(t, p, expose, op, w)
 			}})
@@ -97,15 +97,15 @@ func manyReads(t *testing.T, p pair, expose exposer) {
 	assert.True(t, bytes.Equal(pattern(count*size), back))
 }
 
-// A wrong is one way for an access to be out of order.
-type wrong struct {
+// A badAccess is one way for an access to break the rules.
+type badAccess struct {
 	name               string
 	otherRight, revoke bool
 	alter              func(*verbs.Segment)
 }
 
-func wrongs() []wrong {
-	return []wrong{
+func badAccesses() []badAccess {
+	return []badAccess{
 		{name: "with the other right", otherRight: true},
 		{name: "after revocation", revoke: true},
 		{name: "with a stale key", alter: func(s *verbs.Segment) { s.Key ^= 1 }},
@@ -114,7 +114,7 @@ func wrongs() []wrong {
 	}
 }
 
-func refusedAccess(t *testing.T, p pair, expose exposer, op verbs.Opcode, w wrong) {
+func refusedAccess(t *testing.T, p pair, expose exposer, op verbs.Opcode, w badAccess) {
 	a, b := p.connect()
 	right := verbs.RemoteRead
 	if (op == verbs.OpWrite) != w.otherRight {

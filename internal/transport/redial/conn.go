@@ -30,7 +30,8 @@ type Conn interface {
 var (
 	ErrInterrupted = errors.New("call interrupted")
 	ErrTimeout     = errors.New("no reply in time")
-	// ErrCancelCost ends a connection through no fault of the server or of the other calls, which go again at once.
+	// ErrCancelCost means that a connection ended because a call was cancelled. Neither the server nor the other calls
+	// are at fault, so those are sent again at once.
 	ErrCancelCost = errors.New("a cancelled call cost the connection")
 )
 

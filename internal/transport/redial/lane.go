@@ -8,18 +8,24 @@ import (
 	"time"
 )
 
-// A lane is a succession of connections. Its own goroutine dials, so that no caller's cancellation fails another's
-// wait, and only while a call waits, so that a server's idle close stays closed.
+// A lane is one of the nconnect connections, and the connections that replace it. The lane's own goroutine dials, so
+// that one caller's cancellation cannot fail another's wait. It dials only while a call waits, so that a connection
+// which the server closed for being idle stays closed.
 type lane struct {
 	transport *Transport
 	dial      func(context.Context) (Conn, error)
-	wanted    chan struct{} // Holds a token while a call waits.
-	closeErr  error         // Belongs to run.
+	// wanted holds a value while a call waits for a connection.
+	wanted chan struct{}
+	// closeErr is the first error from closing a connection. Only run writes it.
+	closeErr error
 
-	mu      sync.Mutex
-	conn    Conn          // The latest, which may have ended.
-	dialErr error         // Of the latest dial.
-	dialed  chan struct{} // Closed and replaced after each dial.
+	mu sync.Mutex
+	// conn is the latest connection, which may have ended.
+	conn Conn
+	// dialErr is the error of the latest dial.
+	dialErr error
+	// dialed is closed and replaced after each dial, to wake the calls that wait.
+	dialed chan struct{}
 }
 
 func newLane(t *Transport, conn Conn, dial func(context.Context) (Conn, error)) *lane {
@@ -36,7 +42,7 @@ func (l *lane) await(ctx context.Context, h *history) (Conn, error) {
 		if conn != nil {
 			return conn, nil
 		}
-		giveUp := time.NewTimer(h.cap(math.MaxInt64))
+		giveUp := time.NewTimer(h.clamp(math.MaxInt64))
 		select {
 		case <-dialed:
 		case <-giveUp.C:
@@ -47,7 +53,8 @@ func (l *lane) await(ctx context.Context, h *history) (Conn, error) {
 	}
 }
 
-// current returns the connection if it lives. Otherwise it asks for a dial, and returns what signals the end of that.
+// current returns the connection if it is alive. Otherwise it asks for a dial, and returns a channel that is closed
+// when the dial has ended.
 func (l *lane) current(h *history) (Conn, <-chan struct{}) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -64,7 +71,8 @@ func (l *lane) current(h *history) (Conn, <-chan struct{}) {
 	return nil, l.dialed
 }
 
-// run closes each connection before it dials the next, which may need the same pinned memory and regions.
+// run is the lane's goroutine. It closes each connection before it dials the next, which may need the same pinned
+// memory and regions.
 func (l *lane) run(conn Conn) {
 	for ; conn != nil; conn = l.reconnect() {
 		select {
@@ -84,12 +92,12 @@ func (l *lane) reconnect() Conn {
 		conn, err := l.dial(t.closing)
 		if err == nil {
 			t.reconnects.Add(1)
-			t.notice.up()
+			t.outages.up()
 			l.publish(conn, nil)
 			return conn
 		}
 		if !errors.Is(err, context.Canceled) {
-			t.notice.down(err)
+			t.outages.down(err)
 		}
 		l.publish(nil, err)
 	}

@@ -27,7 +27,7 @@ func backoff(failures int) time.Duration {
 	return d/2 + rand.N(d/2)
 }
 
-// policy is timeo, soft and retrans.
+// A policy holds the mount options timeo, soft and retrans, which decide how long a call is tried.
 type policy struct {
 	timeout     time.Duration
 	soft        bool
@@ -39,8 +39,8 @@ func (p policy) replyTimeout(expiries int) time.Duration {
 	return max(p.timeout, min(p.timeout*time.Duration(expiries+1), maxReplyTimeout))
 }
 
-// begin starts a call's history. A soft call has the time of all its tries together, however it spends it: it gives up
-// at the first moment after that at which it is not on a live connection.
+// begin starts a call's history. A soft call gets one deadline, which is the sum of the timeouts of all its tries. Past
+// the deadline it gives up as soon as it is not waiting for a reply on a live connection.
 func (p policy) begin() history {
 	if !p.soft {
 		return history{}
@@ -52,17 +52,20 @@ func (p policy) begin() history {
 	return history{deadline: deadline}
 }
 
-// history is what has befallen one call.
+// A history records the tries of one call, across connections.
 type history struct {
-	deadline                time.Time // Zero under hard.
+	// deadline is when a soft call gives up. It is zero on a hard mount.
+	deadline time.Time
+	// These count the times that the call was sent, that it timed out, and that it otherwise lost its connection.
 	sends, expiries, losses int
-	last                    error // The latest failure of a connection or a dial.
+	// last is the latest failure of a connection or a dial.
+	last error
 }
 
 func (h *history) expired() bool { return !h.deadline.IsZero() && !time.Now().Before(h.deadline) }
 
-// cap shortens a wait to the time that the call has left.
-func (h *history) cap(d time.Duration) time.Duration {
+// clamp shortens a wait to the time that the call has left.
+func (h *history) clamp(d time.Duration) time.Duration {
 	if h.deadline.IsZero() {
 		return d
 	}

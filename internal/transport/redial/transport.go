@@ -20,11 +20,11 @@ const DefaultTimeout = 60 * time.Second
 
 // A Transport spreads calls over its lanes, and sees each call through however many connections it takes.
 type Transport struct {
-	policy policy
-	lanes  []*lane
-	notice notice
+	policy  policy
+	lanes   []*lane
+	outages outageLog
 
-	xid, turn           atomic.Uint32
+	xid, nextLane       atomic.Uint32
 	resends, reconnects atomic.Uint64
 
 	closing context.Context
@@ -35,10 +35,10 @@ type Transport struct {
 // Dial connects every lane, trying each once.
 func Dial(ctx context.Context, config Config) (*Transport, error) {
 	t := &Transport{
-		policy: policy{timeout: cmp.Or(config.Timeout, DefaultTimeout), soft: config.Soft, retransmits: config.Retransmits},
-		notice: notice{logger: cmp.Or(config.Logger, slog.New(slog.DiscardHandler))},
+		policy:  policy{timeout: cmp.Or(config.Timeout, DefaultTimeout), soft: config.Soft, retransmits: config.Retransmits},
+		outages: outageLog{logger: cmp.Or(config.Logger, slog.New(slog.DiscardHandler))},
 	}
-	// A server's duplicate request cache is shared by all clients on a host.
+	// The first XID is random, because a server's duplicate request cache is shared by all clients on a host.
 	t.xid.Store(rand.Uint32())
 	t.closing, t.cancel = context.WithCancel(context.Background())
 	for i := range max(config.Lanes, 1) {
@@ -60,7 +60,7 @@ func (t *Transport) RoundTrip(ctx context.Context, call *rpc.Call) (rpc.Result, 
 		return rpc.Result{}, &callError{reason: err}
 	}
 	binary.BigEndian.PutUint32(call.Head, t.xid.Add(1))
-	l := t.lanes[t.turn.Add(1)%uint32(len(t.lanes))]
+	l := t.lanes[t.nextLane.Add(1)%uint32(len(t.lanes))]
 	h := t.policy.begin()
 	for {
 		conn, err := l.await(ctx, &h)
@@ -80,14 +80,15 @@ func (t *Transport) RoundTrip(ctx context.Context, call *rpc.Call) (rpc.Result, 
 			h.last = nil
 			return rpc.Result{}, h.fail(err)
 		}
-		if err := t.recover(ctx, &h, conn.Err(), sent); err != nil {
+		if err := t.afterInterruption(ctx, &h, conn.Err(), sent); err != nil {
 			return rpc.Result{}, h.fail(err)
 		}
 	}
 }
 
-// recover decides what follows an interrupted try: nil to try again, after a pause if the call keeps losing connections.
-func (t *Transport) recover(ctx context.Context, h *history, lost error, sent bool) error {
+// afterInterruption decides what follows an interrupted try. It returns nil if the call is to be tried again, and first
+// pauses if the call keeps losing connections.
+func (t *Transport) afterInterruption(ctx context.Context, h *history, lost error, sent bool) error {
 	if t.closing.Err() != nil {
 		return net.ErrClosed
 	}
@@ -97,13 +98,13 @@ func (t *Transport) recover(ctx context.Context, h *history, lost error, sent bo
 	if err := t.stopped(ctx, h); err != nil || !sent || errors.Is(lost, ErrCancelCost) {
 		return err
 	}
-	t.notice.down(lost)
+	t.outages.down(lost)
 	if errors.Is(lost, ErrTimeout) {
 		h.expiries++
 		return nil
 	}
 	// The call may itself be what ends connections, as when its reply is too large.
-	pause := time.NewTimer(h.cap(backoff(h.losses)))
+	pause := time.NewTimer(h.clamp(backoff(h.losses)))
 	h.losses++
 	defer pause.Stop()
 	select {

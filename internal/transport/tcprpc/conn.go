@@ -25,33 +25,44 @@ const cancelGrace = 100 * time.Millisecond
 //
 // Each borrows a call's memory for a time, and RoundTrip never returns while a loan is out.
 type conn struct {
-	socket  *net.TCPConn
-	queued  chan struct{} // Tells writeCalls to look at the queue.
+	socket *net.TCPConn
+	// queued tells writeCalls to look at the queue.
+	queued  chan struct{}
 	done    chan struct{}
 	workers sync.WaitGroup
 	reading sync.Once
 
-	mu       sync.Mutex
-	err      error
-	answered bool // Whether the peer has ever replied to a call.
+	mu  sync.Mutex
+	err error
+	// answered is whether the peer has ever replied to a call.
+	answered bool
 	queue    []*slot
-	pending  map[uint32]*slot // By XID: sent, and no reply has begun.
-	free     []*slot
-	taken    int // Slots that are not free.
+	// pending holds, by XID, the calls that have been sent and whose reply has not begun to arrive.
+	pending map[uint32]*slot
+	free    []*slot
+	// taken counts the slots that are in use, which are the calls in flight.
+	taken int
 }
 
-// A slot follows one call. Its fields are guarded by conn.mu; a borrower may also read call and write mark.
+// A slot holds the state of one call. conn.mu guards its fields, but a goroutine that has borrowed the call's memory
+// may also read call and write mark.
 type slot struct {
-	call    *rpc.Call // Nil once the caller has left.
+	// call is nil once the caller has returned.
+	call    *rpc.Call
 	timeout time.Duration
-	timer   *time.Timer   // Ends the connection. It runs from the sending until the slot is free.
-	wake    chan struct{} // Tells the caller that the slot is settled.
-	mark    [record.MarkSize]byte
+	// timer ends the connection if no reply comes. It runs from the sending until the slot is free.
+	timer *time.Timer
+	// wake tells the caller that the slot is settled: the call is finished, and no loan is out.
+	wake chan struct{}
+	mark [record.MarkSize]byte
 
+	// sent is whether the server may have seen the call, and finished whether result and err are set. Either can come
+	// without the other.
 	sent, finished bool
-	loans          int
-	result         rpc.Result
-	err            error
+	// loans counts the goroutines, the writer and the reader, that are using the call's memory.
+	loans  int
+	result rpc.Result
+	err    error
 }
 
 func newConn(socket *net.TCPConn) *conn {
@@ -65,7 +76,8 @@ func newConn(socket *net.TCPConn) *conn {
 	return c
 }
 
-// startReading runs with the first call, so that there is a call to report a peer that greets in another protocol.
+// startReading starts the reader with the first call and no sooner. A peer that greets in another protocol then has a
+// call to fail with that error.
 func (c *conn) startReading() {
 	c.workers.Go(func() { c.end(c.readReplies()) })
 }
@@ -113,7 +125,7 @@ func (c *conn) enqueue(call *rpc.Call, timeout time.Duration) *slot {
 	return s
 }
 
-// leave lets a cancelled caller go at once, if nothing has its memory and no outcome is on the way to it.
+// leave lets a cancelled caller return at once, unless its memory is on loan or its call has already finished.
 func (c *conn) leave(s *slot) (left, sent bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -50,8 +50,8 @@ func (d *dialer) dial(ctx context.Context, address string, policy SourcePort) (*
 	return socket, nil
 }
 
-// pickPort calls connect with one local port after another, until it is not the port that is in the way.
-// Port 0 leaves the choice to the system.
+// pickPort calls connect with one local port after another, until it succeeds or fails for a reason other than the
+// port. Port 0 leaves the choice to the system.
 func pickPort(last int, policy SourcePort, connect func(port int) (*net.TCPConn, error)) (*net.TCPConn, error) {
 	if last != 0 {
 		if socket, err := connect(last); !portTaken(err) && !portForbidden(err) {

@@ -223,11 +223,11 @@ func TestRandomCancelsDisturbNoOtherCall(t *testing.T) {
 		callers.Go(func() {
 			random := rand.New(rand.NewPCG(seed, 0))
 			for i := range 60 {
-				patience := time.Minute
+				timeout := time.Minute
 				if i%2 == 0 {
-					patience = time.Duration(random.IntN(1000)) * time.Microsecond
+					timeout = time.Duration(random.IntN(1000)) * time.Microsecond
 				}
-				ctx, cancel := context.WithTimeout(t.Context(), patience)
+				ctx, cancel := context.WithTimeout(t.Context(), timeout)
 				call := echoCall(pattern(random.IntN(40_000)), uint32(i))
 				if result, err := transport.RoundTrip(ctx, call); err == nil || i%2 == 1 {
 					assert.NoError(t, err)

@@ -11,7 +11,8 @@ import (
 	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
 )
 
-// batchBytes closes a batch. No call returns until its whole batch is written, so batches stay short.
+// batchBytes is the size at which a batch takes no more calls. No call returns until its whole batch is written, so
+// batches must stay short.
 const batchBytes = 256 << 10
 
 var zeroPad [3]byte

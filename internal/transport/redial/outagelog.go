@@ -1,0 +1,37 @@
+package redial
+
+import (
+	"log/slog"
+	"sync"
+	"time"
+)
+
+const outageLogInterval = time.Minute
+
+// An outageLog warns that the server is down, at most once in outageLogInterval. After each such warning it also logs
+// when the server is back.
+type outageLog struct {
+	logger *slog.Logger
+
+	mu       sync.Mutex
+	warnedAt time.Time
+	warned   bool
+}
+
+func (o *outageLog) down(cause error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.warnedAt.IsZero() || time.Since(o.warnedAt) >= outageLogInterval {
+		o.warnedAt, o.warned = time.Now(), true
+		o.logger.Warn("server not responding, still trying", "cause", cause)
+	}
+}
+
+func (o *outageLog) up() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.warned {
+		o.warned = false
+		o.logger.Info("server reconnected")
+	}
+}
