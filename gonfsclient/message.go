@@ -127,13 +127,8 @@ type reply struct{ head, data []byte }
 
 // accepted returns a reply that accepts the call with stat and the given words of results.
 func accepted(stat rpc.AcceptStat, results ...uint32) reply {
-	const emptyVerifier = 0
-	head := xdr.AppendUint64(xdr.AppendUint32(xdr.AppendUint32(nil, rpcmsg.Reply), rpcmsg.Accepted), emptyVerifier)
-	head = xdr.AppendUint32(head, uint32(stat))
-	for _, word := range results {
-		head = xdr.AppendUint32(head, word)
-	}
-	return reply{head: head}
+	head := xdr.AppendWords(nil, rpcmsg.Reply, rpcmsg.Accepted, uint32(rpc.FlavorNone), 0, uint32(stat))
+	return reply{head: xdr.AppendWords(head, results...)}
 }
 
 // write sends r as one fragment, because the library takes each fragment for a record.

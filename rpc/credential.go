@@ -35,12 +35,8 @@ type AuthSys struct {
 func (a AuthSys) Credential() Credential {
 	b := xdr.AppendUint32(nil, 0) // The stamp is arbitrary.
 	b = xdr.AppendOpaque(b, a.Machine[:min(len(a.Machine), rpcmsg.MaxMachineName)])
-	b = xdr.AppendUint32(b, a.UID)
-	b = xdr.AppendUint32(b, a.GID)
 	groups := a.Groups[:min(len(a.Groups), rpcmsg.MaxGroups)]
-	b = xdr.AppendUint32(b, uint32(len(groups)))
-	for _, group := range groups {
-		b = xdr.AppendUint32(b, group)
-	}
+	b = xdr.AppendWords(b, a.UID, a.GID, uint32(len(groups)))
+	b = xdr.AppendWords(b, groups...)
 	return Credential{flavor: FlavorSys, body: string(b)}
 }

@@ -21,9 +21,7 @@ type Procedure struct{ Program, Version, Number uint32 }
 
 // AppendCall appends the header of a call to b. The XID is left zero, for the transport to fill in.
 func AppendCall(b []byte, p Procedure, cred Credential) []byte {
-	for _, word := range [...]uint32{0, rpcmsg.Call, rpcmsg.Version, p.Program, p.Version, p.Number, uint32(cred.flavor)} {
-		b = xdr.AppendUint32(b, word)
-	}
+	b = xdr.AppendWords(b, 0, rpcmsg.Call, rpcmsg.Version, p.Program, p.Version, p.Number, uint32(cred.flavor))
 	b = xdr.AppendOpaque(b, cred.body)
 	return xdr.AppendUint64(b, 0) // The verifier is an empty AUTH_NONE.
 }

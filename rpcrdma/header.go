@@ -84,9 +84,7 @@ func (h *Header) Append(b []byte) ([]byte, error) {
 	default:
 		return b, fmt.Errorf("%w: message type %d", ErrMalformed, h.Proc)
 	}
-	for _, word := range [...]uint32{h.XID, version, h.Credits, uint32(h.Proc)} {
-		b = xdr.AppendUint32(b, word)
-	}
+	b = xdr.AppendWords(b, h.XID, version, h.Credits, uint32(h.Proc))
 	if h.Proc == ProcError {
 		return h.Error.append(b), nil
 	}

@@ -7,6 +7,7 @@ package mount3
 import (
 	"strconv"
 
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
 )
 
@@ -51,23 +52,11 @@ const (
 	ErrServerFault Status = 10006
 )
 
-var statusText = map[Status]string{
-	OK:             "success",
-	ErrPerm:        "operation not permitted",
-	ErrNoEnt:       "no such file or directory",
-	ErrIO:          "input/output error",
-	ErrAcces:       "permission denied",
-	ErrNotDir:      "not a directory",
-	ErrInval:       "invalid argument",
-	ErrNameTooLong: "file name too long",
-	ErrNotSupp:     "operation not supported",
-	ErrServerFault: "server fault",
-}
-
 // String describes s in the words of the matching errno, where there is one.
 func (s Status) String() string {
-	if text, ok := statusText[s]; ok {
-		return text
+	switch s {
+	case OK, ErrPerm, ErrNoEnt, ErrIO, ErrAcces, ErrNotDir, ErrInval, ErrNameTooLong, ErrNotSupp, ErrServerFault:
+		return nfs3.Status(s).String() // NFS gives these numbers the same meanings.
 	}
 	return "MOUNT status " + strconv.FormatUint(uint64(s), 10)
 }
@@ -96,10 +85,7 @@ func (r MntRes) Append(b []byte) []byte {
 		return b
 	}
 	b = xdr.AppendUint32(xdr.AppendOpaque(b, r.Handle), uint32(len(r.Flavors)))
-	for _, flavor := range r.Flavors {
-		b = xdr.AppendUint32(b, flavor)
-	}
-	return b
+	return xdr.AppendWords(b, r.Flavors...)
 }
 
 // Parse decodes r.

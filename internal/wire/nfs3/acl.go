@@ -42,7 +42,7 @@ type ACLs struct {
 }
 
 func (a *ACLs) append(b []byte) []byte {
-	return appendACL(appendACL(append32(b, a.Mask), a.Access, 0), a.Default, aclDefault)
+	return appendACL(appendACL(xdr.AppendWords(b, a.Mask), a.Access, 0), a.Default, aclDefault)
 }
 
 func (a *ACLs) parse(d *xdr.Decoder) {
@@ -53,9 +53,9 @@ func (a *ACLs) parse(d *xdr.Decoder) {
 
 // appendACL encodes one ACL. The protocol has the count twice, since a caller may ask for the count alone.
 func appendACL(b []byte, entries []ACLEntry, flag uint32) []byte {
-	b = append32(b, uint32(len(entries)), uint32(len(entries)))
+	b = xdr.AppendWords(b, uint32(len(entries)), uint32(len(entries)))
 	for _, e := range entries {
-		b = append32(b, e.Tag|flag, e.ID, e.Perm)
+		b = xdr.AppendWords(b, e.Tag|flag, e.ID, e.Perm)
 	}
 	return b
 }
@@ -75,7 +75,7 @@ type GetACLArgs struct {
 }
 
 // Append encodes a.
-func (a GetACLArgs) Append(b []byte) []byte { return append32(a.File.Append(b), a.Mask) }
+func (a GetACLArgs) Append(b []byte) []byte { return xdr.AppendWords(a.File.Append(b), a.Mask) }
 
 // Parse decodes a.
 func (a *GetACLArgs) Parse(d *xdr.Decoder) {

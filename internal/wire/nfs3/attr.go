@@ -26,13 +26,6 @@ func parseEnum[T ~uint32](d *xdr.Decoder, low, high T) T {
 	return v
 }
 
-func append32(b []byte, words ...uint32) []byte {
-	for _, w := range words {
-		b = xdr.AppendUint32(b, w)
-	}
-	return b
-}
-
 func append64(b []byte, words ...uint64) []byte {
 	for _, w := range words {
 		b = xdr.AppendUint64(b, w)
@@ -43,7 +36,7 @@ func append64(b []byte, words ...uint64) []byte {
 // A Time counts from the start of 1970 (nfstime3).
 type Time struct{ Sec, Nsec uint32 }
 
-func (t Time) append(b []byte) []byte { return append32(b, t.Sec, t.Nsec) }
+func (t Time) append(b []byte) []byte { return xdr.AppendWords(b, t.Sec, t.Nsec) }
 
 func parseTime(d *xdr.Decoder) Time { return Time{d.Uint32(), d.Uint32()} }
 
@@ -63,9 +56,9 @@ type Attr struct {
 }
 
 func (a *Attr) append(b []byte) []byte {
-	b = append32(b, uint32(a.Type), a.Mode, a.Nlink, a.UID, a.GID)
+	b = xdr.AppendWords(b, uint32(a.Type), a.Mode, a.Nlink, a.UID, a.GID)
 	b = append64(b, a.Size, a.Used)
-	b = append32(b, a.Rdev.Major, a.Rdev.Minor)
+	b = xdr.AppendWords(b, a.Rdev.Major, a.Rdev.Minor)
 	b = append64(b, a.FSID, a.FileID)
 	return a.Ctime.append(a.Mtime.append(a.Atime.append(b)))
 }
@@ -142,7 +135,7 @@ type SetTime struct {
 }
 
 func (s SetTime) append(b []byte) []byte {
-	if b = append32(b, uint32(s.How)); s.How == SetToClientTime {
+	if b = xdr.AppendWords(b, uint32(s.How)); s.How == SetToClientTime {
 		b = s.Time.append(b)
 	}
 	return b
@@ -186,7 +179,7 @@ func (s *SetAttr) parse(d *xdr.Decoder) {
 
 func appendOptional32(b []byte, set bool, v uint32) []byte {
 	if b = xdr.AppendBool(b, set); set {
-		b = append32(b, v)
+		b = xdr.AppendWords(b, v)
 	}
 	return b
 }
@@ -200,7 +193,7 @@ func parseOptional32(d *xdr.Decoder) (set bool, v uint32) {
 
 // appendOutcome encodes the start that most results share. It reports whether the rest of the result follows.
 func appendOutcome(b []byte, s Status, a *PostOpAttr) (_ []byte, ok bool) {
-	return a.append(append32(b, uint32(s))), s == OK
+	return a.append(xdr.AppendWords(b, uint32(s))), s == OK
 }
 
 func parseOutcome(d *xdr.Decoder, s *Status, a *PostOpAttr) (ok bool) {

@@ -12,7 +12,7 @@ type ReaddirArgs struct {
 
 // Append encodes a.
 func (a ReaddirArgs) Append(b []byte) []byte {
-	return append32(append64(a.Dir.Append(b), a.Cookie, a.Verifier), a.Count)
+	return xdr.AppendWords(append64(a.Dir.Append(b), a.Cookie, a.Verifier), a.Count)
 }
 
 // Parse decodes a.
@@ -31,7 +31,7 @@ type ReaddirplusArgs struct {
 
 // Append encodes a.
 func (a ReaddirplusArgs) Append(b []byte) []byte {
-	return append32(append64(a.Dir.Append(b), a.Cookie, a.Verifier), a.DirCount, a.MaxCount)
+	return xdr.AppendWords(append64(a.Dir.Append(b), a.Cookie, a.Verifier), a.DirCount, a.MaxCount)
 }
 
 // Parse decodes a.

@@ -10,7 +10,7 @@ type GetattrRes struct {
 
 // Append encodes r.
 func (r GetattrRes) Append(b []byte) []byte {
-	if b = append32(b, uint32(r.Status)); r.Status == OK {
+	if b = xdr.AppendWords(b, uint32(r.Status)); r.Status == OK {
 		b = r.Attr.append(b)
 	}
 	return b
@@ -56,7 +56,7 @@ type WccRes struct {
 }
 
 // Append encodes r.
-func (r WccRes) Append(b []byte) []byte { return r.Wcc.append(append32(b, uint32(r.Status))) }
+func (r WccRes) Append(b []byte) []byte { return r.Wcc.append(xdr.AppendWords(b, uint32(r.Status))) }
 
 // Parse decodes r.
 func (r *WccRes) Parse(d *xdr.Decoder) {
@@ -81,7 +81,7 @@ type AccessArgs struct {
 }
 
 // Append encodes a.
-func (a AccessArgs) Append(b []byte) []byte { return append32(a.File.Append(b), a.Access) }
+func (a AccessArgs) Append(b []byte) []byte { return xdr.AppendWords(a.File.Append(b), a.Access) }
 
 // Parse decodes a.
 func (a *AccessArgs) Parse(d *xdr.Decoder) {
@@ -100,7 +100,7 @@ type AccessRes struct {
 func (r AccessRes) Append(b []byte) []byte {
 	b, ok := appendOutcome(b, r.Status, &r.Attr)
 	if ok {
-		b = append32(b, r.Access)
+		b = xdr.AppendWords(b, r.Access)
 	}
 	return b
 }

@@ -17,7 +17,7 @@ func (r FsstatRes) Append(b []byte) []byte {
 	b, ok := appendOutcome(b, r.Status, &r.Attr)
 	if ok {
 		b = append64(b, r.TotalBytes, r.FreeBytes, r.AvailBytes, r.TotalFiles, r.FreeFiles, r.AvailFiles)
-		b = append32(b, r.Invarsec)
+		b = xdr.AppendWords(b, r.Invarsec)
 	}
 	return b
 }
@@ -57,8 +57,8 @@ type FsinfoRes struct {
 func (r FsinfoRes) Append(b []byte) []byte {
 	b, ok := appendOutcome(b, r.Status, &r.Attr)
 	if ok {
-		b = append32(b, r.RtMax, r.RtPref, r.RtMult, r.WtMax, r.WtPref, r.WtMult, r.DtPref)
-		b = append32(r.TimeDelta.append(append64(b, r.MaxFileSize)), r.Properties)
+		b = xdr.AppendWords(b, r.RtMax, r.RtPref, r.RtMult, r.WtMax, r.WtPref, r.WtMult, r.DtPref)
+		b = xdr.AppendWords(r.TimeDelta.append(append64(b, r.MaxFileSize)), r.Properties)
 	}
 	return b
 }
@@ -85,7 +85,7 @@ type PathconfRes struct {
 func (r PathconfRes) Append(b []byte) []byte {
 	b, ok := appendOutcome(b, r.Status, &r.Attr)
 	if ok {
-		b = append32(b, r.LinkMax, r.NameMax)
+		b = xdr.AppendWords(b, r.LinkMax, r.NameMax)
 		for _, flag := range [...]bool{r.NoTrunc, r.ChownRestricted, r.CaseInsensitive, r.CasePreserving} {
 			b = xdr.AppendBool(b, flag)
 		}

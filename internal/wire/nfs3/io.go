@@ -11,7 +11,7 @@ type RangeArgs struct {
 
 // Append encodes a.
 func (a RangeArgs) Append(b []byte) []byte {
-	return append32(append64(a.File.Append(b), a.Offset), a.Count)
+	return xdr.AppendWords(append64(a.File.Append(b), a.Offset), a.Count)
 }
 
 // Parse decodes a.
@@ -39,7 +39,7 @@ type ReadRes struct {
 func (r ReadRes) Append(b []byte) []byte {
 	b, ok := appendOutcome(b, r.Status, &r.Attr)
 	if ok {
-		b = append32(xdr.AppendBool(append32(b, r.Count), r.EOF), r.Count)
+		b = xdr.AppendWords(xdr.AppendBool(xdr.AppendWords(b, r.Count), r.EOF), r.Count)
 	}
 	return b
 }
@@ -89,7 +89,7 @@ type WriteArgs struct {
 
 // Append encodes a, up to the length word of the data.
 func (a WriteArgs) Append(b []byte) []byte {
-	return append32(append64(a.File.Append(b), a.Offset), a.Count, uint32(a.Stable), a.Count)
+	return xdr.AppendWords(append64(a.File.Append(b), a.Offset), a.Count, uint32(a.Stable), a.Count)
 }
 
 // Parse decodes a, up to the length word of the data.
@@ -112,7 +112,7 @@ type WriteRes struct {
 // Append encodes r.
 func (r WriteRes) Append(b []byte) []byte {
 	if b = (WccRes{r.Status, r.Wcc}).Append(b); r.Status == OK {
-		b = append64(append32(b, r.Count, uint32(r.Committed)), r.Verifier)
+		b = append64(xdr.AppendWords(b, r.Count, uint32(r.Committed)), r.Verifier)
 	}
 	return b
 }

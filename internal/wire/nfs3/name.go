@@ -11,7 +11,7 @@ type LookupRes struct {
 
 // Append encodes r.
 func (r LookupRes) Append(b []byte) []byte {
-	if b = append32(b, uint32(r.Status)); r.Status == OK {
+	if b = xdr.AppendWords(b, uint32(r.Status)); r.Status == OK {
 		b = r.Attr.append(r.File.Append(b))
 	}
 	return r.DirAttr.append(b)
@@ -46,7 +46,7 @@ type CreateArgs struct {
 
 // Append encodes a.
 func (a CreateArgs) Append(b []byte) []byte {
-	if b = append32(a.Where.Append(b), uint32(a.Mode)); a.Mode == Exclusive {
+	if b = xdr.AppendWords(a.Where.Append(b), uint32(a.Mode)); a.Mode == Exclusive {
 		return append64(b, a.Verifier)
 	}
 	return a.Attr.append(b)
@@ -74,7 +74,7 @@ type CreateRes struct {
 
 // Append encodes r.
 func (r CreateRes) Append(b []byte) []byte {
-	if b = append32(b, uint32(r.Status)); r.Status == OK {
+	if b = xdr.AppendWords(b, uint32(r.Status)); r.Status == OK {
 		b = r.Attr.append(r.File.appendOptional(b))
 	}
 	return r.DirWcc.append(b)
@@ -113,7 +113,7 @@ type SymlinkArgs struct {
 
 // Append encodes a, up to the length word of the path.
 func (a SymlinkArgs) Append(b []byte) []byte {
-	return append32(a.Attr.append(a.Where.Append(b)), a.PathLen)
+	return xdr.AppendWords(a.Attr.append(a.Where.Append(b)), a.PathLen)
 }
 
 // Parse decodes a, up to the length word of the path.
@@ -133,10 +133,10 @@ type MknodArgs struct {
 
 // Append encodes a.
 func (a MknodArgs) Append(b []byte) []byte {
-	b = append32(a.Where.Append(b), uint32(a.Type))
+	b = xdr.AppendWords(a.Where.Append(b), uint32(a.Type))
 	switch a.Type {
 	case TypeBlk, TypeChr:
-		return append32(a.Attr.append(b), a.Rdev.Major, a.Rdev.Minor)
+		return xdr.AppendWords(a.Attr.append(b), a.Rdev.Major, a.Rdev.Minor)
 	case TypeSock, TypeFIFO:
 		return a.Attr.append(b)
 	default:

@@ -1,6 +1,9 @@
 package nfs3
 
-import "strconv"
+import (
+	"strconv"
+	"time"
+)
 
 // A Status is the outcome of a procedure (nfsstat3).
 type Status uint32
@@ -76,4 +79,9 @@ func (s Status) String() string {
 		return text
 	}
 	return "NFS status " + strconv.FormatUint(uint64(s), 10)
+}
+
+// JukeboxDelay returns the wait before a call that met ErrJukebox is made again, given the last wait or zero.
+func JukeboxDelay(last time.Duration) time.Duration {
+	return min(max(2*last, 50*time.Millisecond), 5*time.Second)
 }

@@ -45,10 +45,7 @@ type Mapping struct{ Program, Version, Protocol, Port uint32 }
 
 // Append encodes m.
 func (m Mapping) Append(b []byte) []byte {
-	for _, word := range [...]uint32{m.Program, m.Version, m.Protocol, m.Port} {
-		b = xdr.AppendUint32(b, word)
-	}
-	return b
+	return xdr.AppendWords(b, m.Program, m.Version, m.Protocol, m.Port)
 }
 
 // Parse decodes m.

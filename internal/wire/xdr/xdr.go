@@ -24,6 +24,14 @@ func RoundUp(n int) int { return n + Pad(n) }
 // AppendUint32 appends an unsigned integer.
 func AppendUint32(b []byte, v uint32) []byte { return binary.BigEndian.AppendUint32(b, v) }
 
+// AppendWords appends unsigned integers, one after another.
+func AppendWords(b []byte, words ...uint32) []byte {
+	for _, word := range words {
+		b = AppendUint32(b, word)
+	}
+	return b
+}
+
 // AppendUint64 appends an unsigned hyper integer.
 func AppendUint64(b []byte, v uint64) []byte { return binary.BigEndian.AppendUint64(b, v) }
 

@@ -67,8 +67,4 @@ func (c *Call) accept(stat rpc.AcceptStat) {
 	c.appendWords(c.XID, rpcmsg.Reply, rpcmsg.Accepted, uint32(rpc.FlavorNone), 0, uint32(stat))
 }
 
-func (c *Call) appendWords(words ...uint32) {
-	for _, word := range words {
-		c.Reply = xdr.AppendUint32(c.Reply, word)
-	}
-}
+func (c *Call) appendWords(words ...uint32) { c.Reply = xdr.AppendWords(c.Reply, words...) }
