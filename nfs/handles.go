@@ -34,12 +34,14 @@ func (h Handle) Bytes() []byte { return []byte(h.id) }
 // Handles makes the calls of the protocol itself, which name files by [Handle]. Its methods follow no symbolic
 // links, buffer nothing, and return a refusal as a bare [Status].
 type Handles struct {
+	_ [0]func() // Not comparable, so that it can gain any field.
+
 	client   *Client
 	protocol protocol
 }
 
 // Handles returns the by-handle side of c.
-func (c *Client) Handles() Handles { return Handles{c, c.protocol} }
+func (c *Client) Handles() Handles { return Handles{client: c, protocol: c.protocol} }
 
 // Root returns the handle of the client's root.
 func (h Handles) Root() Handle { return h.client.root }
