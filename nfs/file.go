@@ -40,6 +40,7 @@ type openFile struct {
 	// offsetLock holds an element while a method uses the fields below.
 	offsetLock chan struct{}
 	offset     int64
+	readEnd    int64 // where the last Read ended
 	stop       readStop
 	listing    *listing // nil unless this is a directory; the pointer itself never changes
 }
@@ -193,7 +194,7 @@ func (f *File) Read(p []byte) (int, error) {
 	}
 	n, err := f.read(p)
 	f.offset += int64(n)
-	if n > 0 {
+	if f.readEnd = f.offset; n > 0 {
 		err = withoutEOF(err)
 	}
 	return n, f.wrap("read", err)
@@ -211,11 +212,11 @@ func (f *File) read(p []byte) (int, error) {
 	if f.stop = (readStop{}); stop.err != nil && stop.offset == f.offset && stop.version == version {
 		return 0, stop.err
 	}
-	kind := smallRead
-	if len(p) >= f.inode.handles.client.readPool.size {
-		kind = largeRead
+	kind := otherRead
+	if f.offset == f.readEnd && len(p) < f.inode.handles.client.readPool.size {
+		kind = sequentialRead
 	}
-	from, data, err := f.ahead.take(f.ctx, f.offset, int64(len(p)), kind)
+	from, data, err := f.ahead.take(f.ctx, f.offset, int64(len(p)), 0, kind)
 	switch {
 	case err != nil:
 		return 0, err
@@ -264,7 +265,7 @@ func (f *File) EnableReadAhead() { f.ahead.forReadAt.Store(true) }
 // left for the caller's own READ to find.
 func (f *File) readFetched(p []byte, offset int64) (n int, _ error) {
 	for more := f.ahead.forReadAt.Load(); more && n < len(p); {
-		from, data, err := f.ahead.take(f.ctx, offset+int64(n), int64(len(p)-n), atOffset)
+		from, data, err := f.ahead.take(f.ctx, offset+int64(n), int64(len(p)), int64(n), atOffset)
 		if from == nil {
 			return n, err
 		}
@@ -317,7 +318,7 @@ func (f *File) takeAhead() (_ *fetch, data []byte, _ error) {
 	if err := f.mayRead(); err != nil {
 		return nil, nil, f.wrap("read", err)
 	}
-	from, data, err := f.ahead.take(f.ctx, f.offset, int64(f.inode.handles.client.readPool.size), wholeFile)
+	from, data, err := f.ahead.take(f.ctx, f.offset, int64(f.inode.handles.client.readPool.size), 0, wholeFile)
 	f.offset += int64(len(data))
 	return from, data, f.wrap("read", err)
 }

@@ -93,7 +93,7 @@ func (w *window) wants(depth int) bool {
 // start adds a fetch into buf, which is on loan from the given pool unless that is nil.
 func (w *window) start(ctx context.Context, buf []byte, from *pool) {
 	ino, f := w.inode, &fetch{buf: buf, offset: w.next, done: make(chan struct{}), pool: from}
-	f.holders.Store(2)
+	f.holders.Store(2) // the goroutine and the window
 	w.fetches, w.next = append(w.fetches, f), w.next+int64(len(buf))
 	finish := func(n int, err error) {
 		f.n, f.err = n, err

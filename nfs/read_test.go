@@ -228,3 +228,36 @@ func TestConcurrentCopiesWithinOneClientFinish(t *testing.T) {
 		require.Equal(t, data, r.get(fmt.Sprint(i)))
 	}
 }
+
+func TestReadsThatJumpFetchOnlyWhatTheyAskFor(t *testing.T) {
+	r := newRig(t, Config{})
+	r.put("f", random(64*block))
+	f, fetched := r.open("f", os.O_RDONLY), 0
+	defer f.Close()
+	r.on(nfs3.ProcRead, func(q request) (rpc.Result, error) { fetched += len(q.Sink); return q.forward() })
+	for i := int64(63); i >= 0; i-- {
+		_, err := f.Seek(i*block, io.SeekStart)
+		require.NoError(t, err)
+		_, err = f.Read(make([]byte, block))
+		require.NoError(t, err)
+	}
+	assert.Equal(t, 64*block, fetched)
+}
+
+func TestReadAfterTheEndAsksTheServerAgain(t *testing.T) {
+	r := smallRig(t)
+	r.put("f", random(200))
+	f := r.open("f", os.O_RDONLY)
+	defer f.Close()
+	_, err := f.Read(make([]byte, 10))
+	require.NoError(t, err)
+	_, err = f.Seek(100, io.SeekStart)
+	require.NoError(t, err)
+	for _, want := range []int64{100, 4} {
+		n, err := io.Copy(io.Discard, f)
+		require.NoError(t, err)
+		assert.Equal(t, want, n)
+		_, err = r.client.Handles().Write(t.Context(), f.Handle(), []byte("more"), 200, true)
+		require.NoError(t, err)
+	}
+}

@@ -11,16 +11,16 @@ import (
 // maxDisorder is by how many reads of its own size a read may miss its turn and still count as sequential.
 const maxDisorder = 16
 
-// A readKind says how much evidence a read needs before the file is read ahead.
+// A readKind says which method is reading, which decides when read-ahead starts.
 type readKind int
 
 const (
 	// atOffset is ReadAt, whose calls may overlap and overtake each other. Read-ahead starts beyond the reads so far.
 	atOffset readKind = iota
-	// largeRead is a Read that fills whole READs by itself. It only uses read-ahead that has begun.
-	largeRead
-	// smallRead is any other Read. It starts read-ahead at once, if it continues the last.
-	smallRead
+	// sequentialRead is a small Read that starts where the last one ended. It starts read-ahead at once.
+	sequentialRead
+	// otherRead is any other Read. It only uses read-ahead that has begun.
+	otherRead
 	// wholeFile is WriteTo, which is sure to want all the rest.
 	wholeFile
 )
@@ -29,8 +29,8 @@ const (
 // on the client's context, so one that is no longer wanted is left to finish.
 type readAhead struct {
 	background context.Context // the client's, with the credential of the File
-	forReadAt  atomic.Bool
-	flushed    atomic.Uint64 // a version of the inode whose writes are all stable
+	forReadAt  atomic.Bool     // set by EnableReadAhead
+	flushed    atomic.Uint64   // a version of the inode whose writes are all stable
 
 	// mu is never held while waiting.
 	mu sync.Mutex
@@ -40,9 +40,10 @@ type readAhead struct {
 	runStart, runEnd, runBytes int64
 }
 
-// take returns up to size fetched bytes from offset on, and the fetch that holds them, which the caller releases.
+// take serves a read of size bytes, of which done have been served already. It returns the next fetched bytes, at
+// offset, and the fetch that holds them, which the caller releases.
 // Without a fetch the caller has to read for itself. With a fetch but no bytes, the fetch's error says why.
-func (r *readAhead) take(ctx context.Context, offset, size int64, kind readKind) (*fetch, []byte, error) {
+func (r *readAhead) take(ctx context.Context, offset, size, done int64, kind readKind) (*fetch, []byte, error) {
 	if offset > math.MaxInt64-2*readBudget-size {
 		return nil, nil, nil
 	}
@@ -53,7 +54,7 @@ func (r *readAhead) take(ctx context.Context, offset, size int64, kind readKind)
 		}
 		r.flushed.Store(version)
 	}
-	f := r.claim(offset, size, version, kind)
+	f := r.claim(offset, size-done, maxDisorder*size, version, kind)
 	if f == nil {
 		return nil, nil, nil
 	}
@@ -62,21 +63,20 @@ func (r *readAhead) take(ctx context.Context, offset, size int64, kind readKind)
 		return nil, nil, err
 	}
 	data := f.from(offset)
-	data = data[:min(int64(len(data)), size)]
-	r.consume(f, len(data))
+	data = data[:min(int64(len(data)), size-done)]
+	r.consume(f, offset, len(data), kind)
 	return f, data, nil
 }
 
 // claim notes a read, starts the fetches that it calls for, and returns the one that covers offset, if any.
-func (r *readAhead) claim(offset, size int64, version uint64, kind readKind) *fetch {
+// A read that is within slack bytes of the run counts as part of it.
+func (r *readAhead) claim(offset, size, slack int64, version uint64, kind readKind) *fetch {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	slack := maxDisorder * size
 	if version != r.version || r.covering(offset) == nil && max(offset-r.runEnd, r.runEnd-offset) > slack {
 		r.discard()
 		r.version, r.runEnd, r.runBytes = version, 0, 0
 	}
-	continues := offset == r.runEnd
 	if r.runBytes == 0 || offset < r.runStart {
 		r.runStart = offset
 	}
@@ -96,10 +96,11 @@ func (r *readAhead) claim(offset, size int64, version uint64, kind readKind) *fe
 		}
 	case kind != atOffset && covered:
 		r.extend(kind)
-	case kind == wholeFile, kind == smallRead && (continues || dense):
-		r.discard()
-		r.next = offset
-		r.extend(kind)
+	case kind != atOffset:
+		if r.discard(); kind != otherRead {
+			r.next = offset
+			r.extend(kind)
+		}
 	}
 	f := r.covering(offset)
 	if f == nil {
@@ -132,10 +133,12 @@ func (r *readAhead) extend(kind readKind) {
 }
 
 // consume notes that a reader has taken n bytes of f, and lets go of f once it has nothing more to give.
-func (r *readAhead) consume(f *fetch, n int) {
+func (r *readAhead) consume(f *fetch, offset int64, n int, kind readKind) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if f.consumed += n; f.consumed >= f.n || n == 0 {
+	f.consumed += n
+	reachedEnd := offset+int64(n) >= f.offset+int64(f.n)
+	if f.consumed >= f.n || n == 0 || reachedEnd && kind != atOffset {
 		// Fetches beyond a failure or the end of the file are of no use.
 		r.drop(func(other *fetch) bool { return other == f || f.err != nil && other.offset > f.offset })
 	}

@@ -13,7 +13,8 @@ import (
 
 // The first half of this file is the callers' side of write-back: adding data to an inode's queue, and waiting for it to become stable.
 
-// A writer is a File as its data remembers it, since that may go out long after the call that wrote it.
+// A writer is the credential and the error state of a File. Queued data keeps them, since it may go out long after the
+// File has been closed.
 type writer struct {
 	*writeFailure
 	handles    Handles
@@ -59,7 +60,7 @@ func (ino *inode) writeFresh(ctx context.Context, of *writer, p []byte, offset i
 	return ino.enqueue(&extent{offset: offset, data: buf[:copy(buf, p)], writer: of})
 }
 
-// buffer borrows from the write pool, once the link has caught up: a backlog would only take buffers from others.
+// buffer borrows from the write pool, once no extent of this file waits to be sent. A backlog would only take buffers from others.
 func (ino *inode) buffer(ctx context.Context) ([]byte, error) {
 	ino.mu.Lock()
 	err := ino.await(ctx, func() bool { return ino.queue.count()[queued] == 0 })

@@ -96,7 +96,7 @@ func (q *writeQueue) seal() {
 	}
 }
 
-// push adds an empty extent for filling.
+// push adds e as the extent that is filling.
 func (q *writeQueue) push(e *extent) {
 	q.seal()
 	q.lastSeq++

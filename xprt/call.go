@@ -177,7 +177,7 @@ func (c *conn) recycle(s *slot) {
 	if s.abandoned {
 		c.abandoned.Add(-1)
 	}
-	s.state, s.staged, s.reply = slotFree, nil, checkedReply{}
+	s.state, s.replyScratch, s.reply = slotFree, nil, checkedReply{}
 	c.pool.put(s)
 }
 

@@ -44,8 +44,8 @@ func (s *slot) offerReplyRoom(call *rpc.Call) (err error) {
 	case len(call.Sink) == 0:
 		segments, err = s.expose(verbs.RemoteWrite, call.Reply, nil, nil)
 	default:
-		s.staged = make([]byte, wholeReply(call))
-		segments, err = s.expose(verbs.RemoteWrite, s.staged, nil, nil)
+		s.replyScratch = make([]byte, wholeReply(call))
+		segments, err = s.expose(verbs.RemoteWrite, s.replyScratch, nil, nil)
 	}
 	for _, segment := range segments {
 		s.offered = append(s.offered, wireSegment(segment))

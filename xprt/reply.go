@@ -94,15 +94,15 @@ func (s *slot) deliver(call *rpc.Call) (rpc.Result, error) {
 	switch {
 	case r.err != nil:
 		return rpc.Result{}, r.err
-	case r.long && s.staged != nil:
-		message, placed = s.staged[:r.written], 0
+	case r.long && s.replyScratch != nil:
+		message, placed = s.replyScratch[:r.written], 0
 	case r.long:
 		message, placed = call.Reply[:r.written], 0
 	}
 	if len(message) < 4 || binary.BigEndian.Uint32(message) != s.xid {
 		return rpc.Result{}, protocolError("the RPC message does not have its transport header's XID")
 	}
-	if r.long && s.staged == nil {
+	if r.long && s.replyScratch == nil {
 		return rpc.Result{ReplyLen: len(message)}, nil
 	}
 	return split(call, message, placed)

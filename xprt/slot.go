@@ -14,7 +14,7 @@ import (
 //	slotFree -> slotSent -> slotRevoking -> slotWoken -> slotLeft -> slotFree
 //
 // The end of the connection takes a slot from slotSent or slotRevoking straight to slotWoken. The server's reply is no
-// state of its own, because for a cancelled call it can come in any of the last four: see callState.answered.
+// state of its own, because for a cancelled call it can come in any from slotSent to slotLeft: see callState.answered.
 type slotState uint8
 
 const (
@@ -27,8 +27,8 @@ const (
 	// slotWoken means that the keys' invalidation has completed or the connection has ended. The lease and the reply
 	// are the caller's again, and the completion handler leaves them alone.
 	slotWoken
-	// slotLeft means that the caller has returned before the reply came. Until the reply does, the slot keeps its
-	// credit, its regions and its deadline.
+	// slotLeft means that the caller has returned. If no reply has come, as after a cancellation, the slot stays here
+	// until one does, and keeps its credit, its regions and its deadline.
 	slotLeft
 )
 
@@ -65,9 +65,9 @@ type callState struct {
 	plan plan
 	// length is the number of bytes in the Send.
 	length int
-	// staged is the Reply chunk's memory when the reply has a bulk result, which must be copied out to the Sink.
-	staged   []byte
-	deadline time.Time
+	// replyScratch is the Reply chunk's memory when the reply has a bulk result, which must be copied out to the Sink.
+	replyScratch []byte
+	deadline     time.Time
 
 	// answered is whether the server has replied, even if too late for the caller.
 	answered bool

@@ -13,8 +13,8 @@ import (
 
 // describe returns the attributes of n, and for how long the kernel may keep them. The caller holds fs.mu.
 func (fs *fileSystem) describe(n *node) (fuse.Attr, time.Duration) {
-	left := n.TimeLeft()
-	if n.Unflushed() || n.guarded || fs.hasOwnerViews(n) {
+	unflushed, left := n.Unflushed(), n.TimeLeft() // In this order, since the end of a flush expires the attributes.
+	if unflushed || n.guarded || fs.hasOwnerViews(n) {
 		left = 0
 	}
 	attr := kernelAttr(&n.Attr, fs.fsid)
@@ -74,7 +74,7 @@ func (fs *fileSystem) answersFromCache(n *node, uid uint32, forRead bool) bool {
 // user, since a refusal should not come from the cache; but the kernel asks about a guarded directory at each walk.
 // The caller holds fs.mu.
 func (fs *fileSystem) isCurrent(n *node, uid uint32, forRead bool) bool {
-	return n.TimeLeft() > 0 && (forRead || !n.Unflushed() && (n.guarded || !fs.mayRefuse(n, uid)))
+	return (forRead || !n.Unflushed() && (n.guarded || !fs.mayRefuse(n, uid))) && n.TimeLeft() > 0
 }
 
 // updateAttr asks the server for the attributes of n, unless those in the cache will do.

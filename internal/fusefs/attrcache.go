@@ -50,7 +50,7 @@ func updateOf(u nfs.Update) (update metacache.Update) {
 // refresh asks the server for the attributes of n.
 func (fs *fileSystem) refresh(ctx context.Context, n *node) error {
 	fs.mu.Lock()
-	n.Unflushed()
+	n.NoteFlush()
 	fs.mu.Unlock()
 	asked := fs.now()
 	attr, err := fs.handles.Getattr(ctx, n.Handle)

@@ -40,7 +40,7 @@ func (f *File[H]) Lifetime() time.Duration {
 
 // TimeLeft returns for how much longer the attributes may be used.
 func (f *File[H]) TimeLeft() time.Duration {
-	if f.noteFlush(); f.asOf < f.cache.validFrom {
+	if f.NoteFlush(); f.asOf < f.cache.validFrom {
 		return 0
 	}
 	return max(f.asOf+f.lifetime-f.cache.Now(), 0)
@@ -83,7 +83,7 @@ func (f *File[H]) changed() {
 
 // AbsorbSet takes in the outcome of an attempt to set attributes or an ACL. size is the new length, if it set one.
 func (f *File[H]) AbsorbSet(u Update, size *int64) {
-	f.noteFlush()
+	f.NoteFlush()
 	f.Expire()
 	f.forgetRights()
 	if u.After != nil {

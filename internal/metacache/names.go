@@ -59,7 +59,7 @@ func (f *File[H]) Child(base string, maxAge time.Duration) (child *File[H], know
 	if child = c.names.Get(name[H]{f, base}); child != nil {
 		asked, limit = child.namedAt, min(limit, maxAge)
 	}
-	if asked == 0 || asked < max(f.ChangedAt, c.validFrom) || c.Now()-asked >= limit {
+	if asked <= max(f.ChangedAt, c.validFrom) || c.Now()-asked >= limit {
 		return nil, false
 	}
 	return child, true
@@ -80,6 +80,7 @@ func (f *File[H]) AbsorbEdit(u Update) {
 
 // InvalidateNames drops the attributes and the names of the directory f, as after a change with an unknown outcome.
 func (f *File[H]) InvalidateNames() {
+	f.forgetRights()
 	f.Expire()
 	f.ChangedAt, f.EditedAt = f.asOf, f.asOf
 }

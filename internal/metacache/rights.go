@@ -21,7 +21,7 @@ type accessEntry struct {
 func (f *File[H]) Rights(credential rpc.Credential) (rights uint32, cached bool) {
 	_, most := f.lifetimes()
 	for _, e := range f.access {
-		if e.credential == credential && e.asked >= f.RightsChangedAt && f.cache.Now()-e.asked < most {
+		if e.credential == credential && e.asked > f.RightsChangedAt && f.cache.Now()-e.asked < most {
 			return e.rights, f.TimeLeft() > 0
 		}
 	}

@@ -27,14 +27,15 @@ func (f *File[H]) WriteFailed() {
 	f.Expire()
 }
 
-// Unflushed reports whether some of what was written may not have reached the server. Call it before asking for the
-// attributes, since an answer counts in full only if the writes were known to be over by then.
+// Unflushed reports whether some of what was written may not have reached the server.
 func (f *File[H]) Unflushed() bool {
-	f.noteFlush()
+	f.NoteFlush()
 	return f.writes.unflushed
 }
 
-func (f *File[H]) noteFlush() {
+// NoteFlush checks whether the writes are over. Call it before asking for the attributes, since an answer counts in
+// full only if that was known by then.
+func (f *File[H]) NoteFlush() {
 	if f.writes.unflushed && f.cache.UnflushedEnd(f.Handle) == 0 {
 		f.writes.unflushed, f.writes.early = false, nil
 		f.Expire()
