@@ -2,6 +2,7 @@ package hca
 
 import (
 	"errors"
+	"runtime"
 	"sync"
 	"time"
 
@@ -48,8 +49,8 @@ func (r *reader) run() {
 			return
 		}
 		placed := r.in.stream.placed
-		if sends := r.endTurn(); r.link.dialer {
-			r.spin.Earn(placed, sends)
+		if sends := r.endTurn(); r.link.dialer && placed == 0 {
+			r.spin.Earn(sends)
 		}
 	}
 }
@@ -62,11 +63,11 @@ func (r *reader) await(fd uintptr) bool {
 			return false
 		}
 		start := time.Now()
-		r.spin.Yield()
+		runtime.Gosched() // The next replies depend on the callers that the last ones woke.
 		began = r.begin(fd)
 		r.spin.Spend(time.Since(start))
 	}
-	if r.in.stream.placed > 0 || r.spin.Burst {
+	if r.in.stream.placed > 0 || r.spin.Left > 0 {
 		r.setStreaming(fd, true)
 	}
 	return true

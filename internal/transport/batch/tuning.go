@@ -38,8 +38,6 @@ const (
 	// Spinning, in the iWARP reader of sim/hca. A client's reader that finds its socket empty tries again for as long
 	// as its SpinBudget lasts, because in a fast stream the next bytes come sooner than it could sleep and wake.
 
-	// bulkBytesPerNanosecond is how much bulk data adds a nanosecond to the budget, which makes 0.25 ms for each MB.
-	bulkBytesPerNanosecond = 4
 	// spinPerReply is what each reply of a burst adds to the budget. A burst begins with Min replies in one read.
 	spinPerReply = 6 * time.Microsecond
 	// maxSpin bounds the budget, and so the processor time that is lost when a stream ends.
