@@ -52,7 +52,7 @@ func (m *mounter) mount(ctx context.Context, text string) (client *nfs.Client, r
 		return nil, "", err
 	}
 	o := &m.options
-	if err := cmp.Or(o.apply(source.Options), o.validate()); err != nil {
+	if err := cmp.Or(o.Apply(source.Options), o.validate()); err != nil {
 		return nil, "", err
 	}
 	if err := m.env.hardware.check(o); err != nil {

@@ -15,14 +15,15 @@ import (
 // Each option of nfs(5) and mount(8) is honoured, accepted as harmless, or refused by name: docs/options.md says which.
 func ParseOptions(text string) (Options, error) {
 	var o Options
-	if err := o.apply(text); err != nil {
+	if err := o.Apply(text); err != nil {
 		return Options{}, err
 	}
 	return o, nil
 }
 
-// apply reads options on top of those that o has already. It is how a URL's options override the others.
-func (o *Options) apply(text string) error {
+// Apply reads options as [ParseOptions] does, on top of those that o has already. It is how a URL's options override
+// the others. After an error, o may hold some of them.
+func (o *Options) Apply(text string) error {
 	if strings.Count(text, `"`)%2 != 0 {
 		return optionError(text, errors.New("a quotation mark is not closed"))
 	}

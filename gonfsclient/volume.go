@@ -84,13 +84,9 @@ func (v *Volume) attach(ctx context.Context, source string, options nfsrdma.Opti
 // isReadOnly reports whether the mount is read-only. A URL's ro or rw overrides options, as in [nfsrdma.Mount].
 func isReadOnly(source string, options nfsrdma.Options) (bool, error) {
 	s, err := nfsrdma.ParseSource(source)
-	if err != nil || s.Options == "" {
-		return options.ReadOnly, err
+	if err == nil {
+		err = options.Apply(s.Options)
 	}
-	if options.ReadOnly {
-		s.Options = "ro," + s.Options
-	}
-	options, err = nfsrdma.ParseOptions(s.Options)
 	return options.ReadOnly, err
 }
 

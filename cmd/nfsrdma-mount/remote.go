@@ -103,7 +103,8 @@ type endpoint struct {
 
 func (a *app) endpoint(operand string) (e endpoint, err error) {
 	if e.source, err = nfsrdma.ParseSource(operand); err == nil {
-		e.options, err = a.parseOptions(e.source.Options)
+		e.options = a.options
+		err = e.options.Apply(e.source.Options)
 	}
 	return e, err
 }

@@ -74,7 +74,7 @@ func (a *app) rootCommand() *cobra.Command {
 			return unknownCommand(root, args)
 		},
 		PersistentPreRunE: func(*cobra.Command, []string) (err error) {
-			a.options, err = a.parseOptions("")
+			a.options, err = a.parseOptions()
 			return err
 		},
 		SilenceErrors: true, SilenceUsage: true, SuggestionsMinimumDistance: 2,
@@ -91,12 +91,13 @@ func (a *app) rootCommand() *cobra.Command {
 	return root
 }
 
-// parseOptions reads every -o and then the options of a URL, which override them as they do in [nfsrdma.Mount].
-func (a *app) parseOptions(ofURL string) (nfsrdma.Options, error) {
+// parseOptions reads every -o.
+func (a *app) parseOptions() (nfsrdma.Options, error) {
+	text := strings.Join(a.optionTexts, ",")
 	if a.mountFlags.sloppy {
-		ofURL += ",sloppy"
+		text += ",sloppy"
 	}
-	options, err := nfsrdma.ParseOptions(strings.Join(a.optionTexts, ",") + "," + ofURL)
+	options, err := nfsrdma.ParseOptions(text)
 	options.Logger = a.logger()
 	return options, err
 }
