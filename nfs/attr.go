@@ -33,13 +33,24 @@ type Change struct {
 
 type fileInfo struct {
 	name string
-	attr Attr
+	node Node
+}
+
+// NodeOf returns the handle and the attributes of a file that this package has described, such as by the Info of a
+// directory entry. [Handles] can then work on the file without looking it up. It reports false for any other
+// FileInfo, and for an entry that the server listed without its handle.
+func NodeOf(info fs.FileInfo) (Node, bool) {
+	own, ok := info.(*fileInfo)
+	if !ok {
+		return Node{}, false
+	}
+	return own.node, own.node.Handle != Handle{}
 }
 
 func (i *fileInfo) Name() string       { return i.name }
-func (i *fileInfo) Size() int64        { return i.attr.Size }
-func (i *fileInfo) Mode() fs.FileMode  { return i.attr.Mode }
-func (i *fileInfo) ModTime() time.Time { return i.attr.Mtime }
-func (i *fileInfo) IsDir() bool        { return i.attr.Mode.IsDir() }
-func (i *fileInfo) Sys() any           { return &i.attr }
+func (i *fileInfo) Size() int64        { return i.node.Attr.Size }
+func (i *fileInfo) Mode() fs.FileMode  { return i.node.Attr.Mode }
+func (i *fileInfo) ModTime() time.Time { return i.node.Attr.Mtime }
+func (i *fileInfo) IsDir() bool        { return i.node.Attr.Mode.IsDir() }
+func (i *fileInfo) Sys() any           { return &i.node.Attr }
 func (i *fileInfo) String() string     { return fs.FormatFileInfo(i) }

@@ -163,7 +163,7 @@ func (l *listing) read(ctx context.Context, n int) (entries []fs.DirEntry, err e
 func (l *listing) take(ctx context.Context, entries []fs.DirEntry) ([]fs.DirEntry, error) {
 	switch e := &l.page[0]; {
 	case e.HasAttr:
-		entries = append(entries, fs.FileInfoToDirEntry(&fileInfo{e.Name, e.Attr}))
+		entries = append(entries, fs.FileInfoToDirEntry(&fileInfo{e.Name, e.Node}))
 	default:
 		mark := l.handles.client.inodes.mark()
 		node, err := l.handles.Lookup(ctx, Name{l.dir, e.Name})
@@ -172,7 +172,7 @@ func (l *listing) take(ctx context.Context, entries []fs.DirEntry) ([]fs.DirEntr
 		}
 		switch {
 		case err == nil:
-			entries = append(entries, fs.FileInfoToDirEntry(&fileInfo{e.Name, node.Attr}))
+			entries = append(entries, fs.FileInfoToDirEntry(&fileInfo{e.Name, node}))
 		case !refused(err):
 			return entries, err
 		case !errors.Is(err, syscall.ENOENT):

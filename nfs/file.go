@@ -77,7 +77,7 @@ func (f *File) Stat() (fs.FileInfo, error) {
 	if err != nil {
 		return nil, f.wrap("stat", err)
 	}
-	return &fileInfo{path.Base(f.name), attr}, nil
+	return &fileInfo{path.Base(f.name), Node{f.inode.handle, attr}}, nil
 }
 
 // Seek sets the offset of the next Read or Write. A directory can only be rewound.

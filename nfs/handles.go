@@ -34,10 +34,9 @@ func (h Handle) Bytes() []byte { return []byte(h.id) }
 // Handles makes the calls of the protocol itself, which name files by [Handle]. Its methods follow no symbolic
 // links, buffer nothing, and return a refusal as a bare [Status].
 type Handles struct {
-	_ [0]func() // Not comparable, so that it can gain any field.
-
-	client   *Client
-	protocol protocol
+	client    *Client
+	protocol  protocol
+	observers observers
 }
 
 // Handles returns the by-handle side of c.
@@ -262,7 +261,17 @@ type Stamp struct {
 // The observer runs before the call returns, and must not wait for the client. A [File] that the view opens calls
 // it from other goroutines as well, and the replies to concurrent WRITEs come in any order.
 func (h Handles) Observe(observer func(Update)) Handles {
-	h.protocol = h.protocol.observed(observer)
+	h.observers.changed = observer
+	h.protocol = h.protocol.observed(h.observers)
+	return h
+}
+
+// ObserveAttrs returns a view of h that tells observer of the attributes that replies carry beside their results:
+// those of the file in ACCESS, READ and READLINK, and of the directory in LOOKUP and READDIR. They are no older than
+// asked. The observer runs as that of [Handles.Observe] does.
+func (h Handles) ObserveAttrs(observer func(file Node, asked time.Time)) Handles {
+	h.observers.seen = observer
+	h.protocol = h.protocol.observed(h.observers)
 	return h
 }
 

@@ -43,7 +43,7 @@ func (c *Client) stat(ctx context.Context, op, name string, step lastStep) (fs.F
 	if err != nil {
 		return nil, pathError(op, name, err)
 	}
-	return &fileInfo{path.Base(name), at.Attr}, nil
+	return &fileInfo{path.Base(name), at.Node}, nil
 }
 
 // Readlink returns the target of a symbolic link.

@@ -3,6 +3,7 @@ package nfs
 import (
 	"context"
 	"io/fs"
+	"time"
 )
 
 // A protocol is one version of NFS, in this package's own types. It is the seam below [Handles]: paths, files,
@@ -13,10 +14,16 @@ type protocol interface {
 	namespace
 	fileData
 
-	// observed returns a view that tells observer of the changes that it makes, as [Handles.Observe] describes.
-	observed(observer func(Update)) protocol
+	// observed returns a view that reports to the given observers in place of any others.
+	observed(observers) protocol
 	ping(ctx context.Context) error
 	stats() Stats
+}
+
+// observers are told what replies say about files. Either may be nil.
+type observers struct {
+	changed func(Update)          // see [Handles.Observe]
+	seen    func(Node, time.Time) // see [Handles.ObserveAttrs]
 }
 
 // A namespace is the part of a protocol that deals with names and attributes.

@@ -40,7 +40,7 @@ func (v v3) callWcc(ctx context.Context, proc nfs3.Proc, file Handle, args encod
 }
 
 func (v v3) notify(file Handle, wcc *nfs3.Wcc) {
-	if v.observer == nil {
+	if v.changed == nil {
 		return
 	}
 	u := Update{File: file, HasBefore: wcc.Before.Present, HasAfter: wcc.After.Present}
@@ -50,27 +50,37 @@ func (v v3) notify(file Handle, wcc *nfs3.Wcc) {
 	if u.HasAfter {
 		u.After = attrOf(&wcc.After.Attr)
 	}
-	v.observer(u)
+	v.changed(u)
 }
 
 func (v v3) access(ctx context.Context, file Handle, want Rights) (Rights, error) {
 	var res nfs3.AccessRes
+	asked := v.askedAt()
 	err := v.call(ctx, nfs3.ProcAccess, nfs3.AccessArgs{File: file.v3(), Access: uint32(want)}.Append, res.Parse)
-	return Rights(res.Access) & want, err
+	if err != nil {
+		return 0, err
+	}
+	v.see(file, &res.Attr, asked)
+	return Rights(res.Access) & want, nil
 }
 
 func (v v3) readlink(ctx context.Context, link Handle) (target string, err error) {
+	var res nfs3.ReadlinkRes
+	asked := v.askedAt()
 	_, err = v.callBulk(ctx, nfs3.ProcReadlink, link.v3().Append, func(d *xdr.Decoder) {
-		var res nfs3.ReadlinkRes
 		res.Parse(d)
 		target = string(d.Fixed(int(res.PathLen)))
 	}, bulk{room: nfs3.MaxPath})
+	if err == nil {
+		v.see(link, &res.Attr, asked)
+	}
 	return target, err
 }
 
 func (v v3) read(ctx context.Context, file Handle, p []byte, offset int64) (ReadResult, error) {
 	args := nfs3.RangeArgs{File: file.v3(), Offset: uint64(offset), Count: uint32(len(p))}
 	var res nfs3.ReadRes
+	asked := v.askedAt()
 	placed, err := v.callBulk(ctx, nfs3.ProcRead, args.Append, res.Parse, bulk{sink: p})
 	if err != nil {
 		return ReadResult{}, err
@@ -79,6 +89,7 @@ func (v v3) read(ctx context.Context, file Handle, p []byte, offset int64) (Read
 		problem := fmt.Sprintf("asked for %d bytes, got %d with a count of %d", len(p), placed, res.Count)
 		return ReadResult{}, protocolError("READ", problem)
 	}
+	v.see(file, &res.Attr, asked)
 	result := ReadResult{N: placed, EOF: res.EOF, Size: -1}
 	if res.Attr.Present {
 		result.Size = sizeOf(res.Attr.Size)

@@ -16,7 +16,7 @@ import (
 // v3 is NFS version 3 (RFC 1813), with its side protocol for ACLs.
 type v3 struct {
 	*v3State
-	observer func(Update) // may be nil
+	observers
 }
 
 // v3State is what all views of a v3 share.
@@ -29,7 +29,22 @@ type v3State struct {
 
 func newV3(c *Client) v3 { return v3{v3State: &v3State{client: c, started: time.Now()}} }
 
-func (v v3) observed(observer func(Update)) protocol { return v3{v.v3State, observer} }
+func (v v3) observed(o observers) protocol { return v3{v.v3State, o} }
+
+// askedAt reads the clock for see, if anyone is listening.
+func (v v3) askedAt() (now time.Time) {
+	if v.seen != nil {
+		now = time.Now()
+	}
+	return now
+}
+
+// see reports the attributes that came with the reply to a call that was made at asked.
+func (v v3) see(file Handle, attr *nfs3.PostOpAttr, asked time.Time) {
+	if v.seen != nil && attr.Present {
+		v.seen(Node{file, attrOf(&attr.Attr)}, asked)
+	}
+}
 
 // modifies reports whether a read-only client refuses proc.
 func modifies(proc nfs3.Proc) bool {
@@ -63,7 +78,7 @@ func (v v3) call(ctx context.Context, proc nfs3.Proc, args encodeFunc, result de
 }
 
 // callBulk makes a call, again for as long as the server says JUKEBOX, and returns the number of bytes in b.sink.
-// Only a success reaches result, which may be nil and must keep no view of the reply.
+// result may be nil, and must keep no view of the reply. It decodes a refusal too, as far as it can.
 func (v v3) callBulk(ctx context.Context, proc nfs3.Proc, args encodeFunc, result decodeFunc, b bulk) (int, error) {
 	c := v.client
 	if c.config.ReadOnly && modifies(proc) {
@@ -89,6 +104,7 @@ func (x *exchange) retryJukebox(ctx context.Context, v v3, proc nfs3.Proc, resul
 		case status == nfs3.OK:
 			return placed, x.decode(proc, result)
 		case status != nfs3.ErrJukebox:
+			_ = x.decode(proc, result) // The status says all that is needed.
 			return 0, Status(status)
 		}
 		v.counters.of(proc).jukeboxes.Add(1)

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"syscall"
+	"time"
 
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
@@ -15,7 +16,16 @@ import (
 
 func (v v3) lookup(ctx context.Context, name Name) (Node, error) {
 	var res nfs3.LookupRes
-	if err := v.call(ctx, nfs3.ProcLookup, name.v3().Append, res.Parse); err != nil {
+	var whole bool // A refusal that is cut short is still a refusal, but its attributes are of no use.
+	asked := v.askedAt()
+	err := v.call(ctx, nfs3.ProcLookup, name.v3().Append, func(d *xdr.Decoder) {
+		res.Parse(d)
+		whole = d.Err() == nil
+	})
+	if whole {
+		v.see(name.Dir, &res.DirAttr, asked)
+	}
+	if err != nil {
 		return Node{}, err
 	}
 	if res.File.IsZero() {
@@ -115,19 +125,25 @@ func (v v3) link(ctx context.Context, file Handle, name Name) error {
 
 // readDir calls READDIRPLUS, or READDIR once the server has shown that it lacks that.
 func (v v3) readDir(ctx context.Context, dir Handle, from Cursor, size int) (p DirPage, err error) {
+	var attr nfs3.PostOpAttr
+	defer func(asked time.Time) {
+		if err == nil {
+			v.see(dir, &attr, asked)
+		}
+	}(v.askedAt())
 	count, room := uint32(size), bulk{room: size}
 	if !v.noReaddirplus.Load() {
 		args := nfs3.ReaddirplusArgs{
 			Dir: dir.v3(), Cookie: from.Cookie, Verifier: from.Verifier, DirCount: count, MaxCount: count,
 		}
-		_, err = v.callBulk(ctx, nfs3.ProcReaddirplus, args.Append, func(d *xdr.Decoder) { p.parse(d, true) }, room)
+		_, err = v.callBulk(ctx, nfs3.ProcReaddirplus, args.Append, func(d *xdr.Decoder) { attr = p.parse(d, true) }, room)
 		if !unsupported(err) {
 			return p, err
 		}
 		v.noReaddirplus.Store(true)
 	}
 	args := nfs3.ReaddirArgs{Dir: dir.v3(), Cookie: from.Cookie, Verifier: from.Verifier, Count: count}
-	_, err = v.callBulk(ctx, nfs3.ProcReaddir, args.Append, func(d *xdr.Decoder) { p.parse(d, false) }, room)
+	_, err = v.callBulk(ctx, nfs3.ProcReaddir, args.Append, func(d *xdr.Decoder) { attr = p.parse(d, false) }, room)
 	return p, err
 }
 
@@ -136,10 +152,12 @@ func unsupported(err error) bool {
 	return ok && refusal.Stat == rpc.ProcUnavail || errors.Is(err, Status(nfs3.ErrNotSupp))
 }
 
-// parse decodes the result of READDIR, or with plus of READDIRPLUS.
-func (p *DirPage) parse(d *xdr.Decoder, plus bool) {
+// parse decodes the result of READDIR, or with plus of READDIRPLUS, and returns the directory's attributes.
+func (p *DirPage) parse(d *xdr.Decoder, plus bool) nfs3.PostOpAttr {
 	var res nfs3.ReaddirRes
-	res.Parse(d)
+	if res.Parse(d); res.Status != nfs3.OK {
+		return res.Attr
+	}
 	var e nfs3.EntryPlus
 	next := e.Entry.Next
 	if plus {
@@ -156,4 +174,5 @@ func (p *DirPage) parse(d *xdr.Decoder, plus bool) {
 		p.Entries = append(p.Entries, entry)
 	}
 	p.EOF = d.Bool()
+	return res.Attr
 }

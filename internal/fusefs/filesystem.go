@@ -27,7 +27,7 @@ type fileSystem struct {
 	owner     uint32 // the local user who mounted it
 	fsid      uint64 // the root's
 	blockSize uint32
-	now       func() instant
+	clock     metacache.Clock
 	shared    bool // Several users may use the mount, so the kernel checks their rights too.
 	hasACLs   bool // The server speaks NFSACL, and the mount may use it.
 
@@ -51,12 +51,14 @@ type fileSystem struct {
 	actsAs   map[uint32]uint32  // for a user, the other user whom the server made the owner of their last new file
 }
 
+func (fs *fileSystem) now() instant { return fs.clock.Now() }
+
 func newFileSystem(client *nfs.Client, config Config) (*fileSystem, error) {
 	_, writeSize := client.Sizes()
 	fs := &fileSystem{
 		RawFileSystem: fuse.NewDefaultRawFileSystem(),
 		config:        config, client: client, handles: client.Handles(),
-		owner: uint32(os.Geteuid()), blockSize: uint32(writeSize), now: metacache.Clock(),
+		owner: uint32(os.Geteuid()), blockSize: uint32(writeSize), clock: metacache.NewClock(),
 		files: map[uint64]*file{}, listings: map[uint64]*listing{},
 		hidden: map[nfs.Name]hiddenName{}, retries: map[uint32]instant{}, actsAs: map[uint32]uint32{},
 		shared: config.AllowOther || config.PerCaller, procs: newProcFS(),

@@ -17,11 +17,17 @@ import (
 // An Instant is a reading of a monotonic clock. Zero is before all others.
 type Instant = time.Duration
 
-// Clock returns a clock that starts now.
-func Clock() func() Instant {
-	start := time.Now()
-	return func() Instant { return time.Since(start) + 1 }
-}
+// A Clock counts from the time at which it was made.
+type Clock struct{ start time.Time }
+
+// NewClock returns a clock that starts now.
+func NewClock() Clock { return Clock{time.Now()} }
+
+// Now returns the present instant.
+func (c Clock) Now() Instant { return time.Since(c.start) + 1 }
+
+// At returns the instant of a reading of time.Now.
+func (c Clock) At(t time.Time) Instant { return t.Sub(c.start) + 1 }
 
 // Config describes a cache of files that have handles of type H. Its functions must not be nil.
 type Config[H comparable] struct {

@@ -22,6 +22,11 @@ type File[H comparable] struct {
 	name    name[H] // the last one under which it was found, if that still holds
 	namedAt Instant // when that name was asked for
 	writes  ownWrites
+
+	listing  []Entry[H] // of a directory; nil if not cached
+	listedAt Instant
+	// Target is that of a symbolic link, which never changes, or "" if the owner has not set it.
+	Target string
 }
 
 func (f *File[H]) lifetimes() (least, most time.Duration) {
@@ -77,7 +82,7 @@ func (f *File[H]) Absorb(attr Attr, asked Instant) {
 // changed drops what rests on the attributes, since another client has changed the file.
 func (f *File[H]) changed() {
 	f.forgetRights()
-	f.ChangedAt = f.RightsChangedAt
+	f.ChangedAt, f.listing = f.RightsChangedAt, nil
 	f.cache.Changed(f, true)
 }
 

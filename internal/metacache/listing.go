@@ -2,6 +2,7 @@ package metacache
 
 import (
 	"fmt"
+	"slices"
 	"syscall"
 
 	"github.com/nfsrdma/nfsrdma/rpc"
@@ -42,4 +43,30 @@ func CheckEntries(entries, limit int) error {
 		return fmt.Errorf("%w: over %d entries", syscall.EOVERFLOW, limit)
 	}
 	return nil
+}
+
+// maxListing bounds the entries of a listing that is cached.
+const maxListing = 1 << 16
+
+// An Entry is one name of a cached listing.
+type Entry[H comparable] struct {
+	Name string
+	File *File[H]
+}
+
+// SetListing keeps all the entries of the directory f but "." and "..", from a scan that began at asked.
+func (f *File[H]) SetListing(entries []Entry[H], asked Instant) {
+	if len(entries) <= maxListing && f.NamesHoldSince(asked) {
+		f.listing, f.listedAt = append([]Entry[H]{}, entries...), asked
+	}
+}
+
+// Listing returns the entries of the directory f, if it has not been found changed and all their files are still in
+// the cache. The caller first renews the directory's attributes, and checks the right to read it.
+func (f *File[H]) Listing() (entries []Entry[H], cached bool) {
+	gone := func(e Entry[H]) bool { return f.cache.Get(e.File.Handle) != e.File }
+	if !f.NamesHoldSince(f.listedAt) || slices.ContainsFunc(f.listing, gone) {
+		f.listing = nil
+	}
+	return f.listing, f.listing != nil
 }

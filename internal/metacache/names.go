@@ -75,11 +75,12 @@ func (f *File[H]) AbsorbEdit(u Update) {
 	}
 	f.Attr, f.asOf = *u.After, f.cache.Now()
 	f.lifetime, _ = f.lifetimes()
-	f.EditedAt = f.asOf
+	f.EditedAt, f.listing = f.asOf, nil
 }
 
 // InvalidateNames drops the attributes and the names of the directory f, as after a change with an unknown outcome.
 func (f *File[H]) InvalidateNames() {
+	f.listing = nil
 	f.forgetRights()
 	f.Expire()
 	f.ChangedAt, f.EditedAt = f.asOf, f.asOf
