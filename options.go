@@ -47,6 +47,9 @@ type Options struct {
 	// ReadSize and WriteSize bound the data of one call (rsize=, wsize=). They are rounded as Linux rounds them,
 	// and the server may lower them. The default is the server's choice, up to 1 MiB.
 	ReadSize, WriteSize int
+	// Cache makes the client keep attributes, names, listings and rights, as a mount does. The ac*, noac, nocto and
+	// lookupcache options in FUSE then apply to it. By default it asks the server every time.
+	Cache bool
 
 	// Timeout is how long to wait for a reply before reconnecting and resending (timeo=). The default is a minute.
 	Timeout time.Duration
