@@ -29,6 +29,7 @@ type openFile struct {
 	name   string
 	flag   int
 	inode  *inode
+	reader reader
 	writer *writer
 	ahead  readAhead
 	use    usage
@@ -280,7 +281,7 @@ func (f *File) readAt(p []byte, offset int64) (int, error) {
 	if err := f.inode.flush(f.ctx); err != nil {
 		return 0, err
 	}
-	return f.inode.readAt(f.ctx, p, offset)
+	return f.reader.readAt(f.ctx, p, offset)
 }
 
 // WriteTo writes the file from its offset on to w, straight from the buffers that the READs arrive in.

@@ -47,7 +47,8 @@ func (h Handles) open(ctx context.Context, node Node, name string, flag int) *Fi
 	}
 	f := &File{ctx, &openFile{name: name, flag: flag, inode: ino, offsetLock: make(chan struct{}, 1)}}
 	f.writer = &writer{ino.currentFailure(credential), h, credential, background}
-	f.ahead.inode, f.ahead.background = ino, background
+	f.reader = reader{ino, h}
+	f.ahead.reader, f.ahead.background = &f.reader, background
 	if node.Attr.Mode.IsDir() {
 		f.listing = &listing{handles: h, dir: node.Handle}
 	}

@@ -10,30 +10,36 @@ import (
 // readWindow is the most READs in flight for one reader. It leaves half of the pool to others.
 func (c *Client) readWindow() int { return c.readPool.capacity() / 2 }
 
+// A reader makes the READs of one File, through the view that opened it, so that its observers see them.
+type reader struct {
+	inode   *inode
+	handles Handles
+}
+
 // fill reads into p, in as many READs as the server needs. It returns io.EOF if the file ends within p or with it.
-func (ino *inode) fill(ctx context.Context, p []byte, offset int64) (n int, err error) {
+func (r *reader) fill(ctx context.Context, p []byte, offset int64) (n int, err error) {
 	for n < len(p) {
-		res, err := ino.handles.Read(ctx, ino.handle, p[n:], offset+int64(n))
+		res, err := r.handles.Read(ctx, r.inode.handle, p[n:], offset+int64(n))
 		if err != nil {
 			return n, err
 		}
 		if res.Size >= 0 {
-			ino.size.Store(res.Size)
+			r.inode.size.Store(res.Size)
 		}
 		switch n += res.N; {
 		case res.EOF:
 			return n, io.EOF
 		case res.N == 0:
-			return n, ino.explainEmptyRead(ctx, offset+int64(n), res.Size)
+			return n, r.explainEmptyRead(ctx, offset+int64(n), res.Size)
 		}
 	}
 	return n, nil
 }
 
 // explainEmptyRead tells a server that never sets EOF from one that withholds data.
-func (ino *inode) explainEmptyRead(ctx context.Context, offset, size int64) error {
+func (r *reader) explainEmptyRead(ctx context.Context, offset, size int64) error {
 	if size < 0 {
-		attr, err := ino.handles.Getattr(ctx, ino.handle)
+		attr, err := r.handles.Getattr(ctx, r.inode.handle)
 		if err != nil {
 			return err
 		}
@@ -80,7 +86,7 @@ func (f *fetch) release() {
 
 // A window is a run of consecutive fetches. It pipelines every kind of read.
 type window struct {
-	inode   *inode
+	*reader
 	fetches []*fetch
 	next    int64 // the offset after the last fetch
 }
@@ -92,7 +98,7 @@ func (w *window) wants(depth int) bool {
 
 // start adds a fetch into buf, which is on loan from the given pool unless that is nil.
 func (w *window) start(ctx context.Context, buf []byte, from *pool) {
-	ino, f := w.inode, &fetch{buf: buf, offset: w.next, done: make(chan struct{}), pool: from}
+	r, f := w.reader, &fetch{buf: buf, offset: w.next, done: make(chan struct{}), pool: from}
 	f.holders.Store(2) // the goroutine and the window
 	w.fetches, w.next = append(w.fetches, f), w.next+int64(len(buf))
 	finish := func(n int, err error) {
@@ -100,7 +106,7 @@ func (w *window) start(ctx context.Context, buf []byte, from *pool) {
 		f.release()
 		close(f.done)
 	}
-	if !ino.handles.client.spawn(func() { finish(ino.fill(ctx, f.buf, f.offset)) }) {
+	if !r.handles.client.spawn(func() { finish(r.fill(ctx, f.buf, f.offset)) }) {
 		finish(0, errClientClosed)
 	}
 }
@@ -112,12 +118,12 @@ func (w *window) pop() *fetch {
 }
 
 // readAt reads straight into p. It returns an error exactly if it did not fill p.
-func (ino *inode) readAt(ctx context.Context, p []byte, offset int64) (n int, err error) {
+func (r *reader) readAt(ctx context.Context, p []byte, offset int64) (n int, err error) {
 	within := p[:min(int64(len(p)), math.MaxInt64-offset)]
-	if len(within) <= ino.handles.client.readPool.size {
-		n, err = ino.fill(ctx, within, offset)
+	if len(within) <= r.handles.client.readPool.size {
+		n, err = r.fill(ctx, within, offset)
 	} else {
-		n, err = ino.fillPipelined(ctx, within, offset)
+		n, err = r.fillPipelined(ctx, within, offset)
 	}
 	switch {
 	case n == len(p):
@@ -128,8 +134,8 @@ func (ino *inode) readAt(ctx context.Context, p []byte, offset int64) (n int, er
 	return n, err
 }
 
-func (ino *inode) fillPipelined(ctx context.Context, p []byte, offset int64) (n int, err error) {
-	c, w := ino.handles.client, window{inode: ino, next: offset}
+func (r *reader) fillPipelined(ctx context.Context, p []byte, offset int64) (n int, err error) {
+	c, w := r.handles.client, window{reader: r, next: offset}
 	for {
 		for err == nil && len(p) > 0 && w.wants(c.readWindow()) {
 			size := min(len(p), c.readPool.size)

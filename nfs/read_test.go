@@ -7,9 +7,11 @@ import (
 	"io"
 	"math"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/iotest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -260,4 +262,23 @@ func TestReadAfterTheEndAsksTheServerAgain(t *testing.T) {
 		_, err = r.client.Handles().Write(t.Context(), f.Handle(), []byte("more"), 200, true)
 		require.NoError(t, err)
 	}
+}
+
+func TestObserverSeesEveryReadOfAFile(t *testing.T) {
+	r := smallRig(t)
+	r.put("f", random(3*block+1))
+	node := r.node("f")
+	var seen atomic.Int64
+	h := r.client.Handles().ObserveAttrs(func(file Node, _ time.Time) {
+		assert.Equal(t, node.Handle, file.Handle)
+		seen.Add(1)
+	})
+	for how, read := range readers {
+		f := h.Open(t.Context(), node, os.O_RDONLY)
+		_, err := read(f, 3*block+1)
+		require.NoError(t, err, how)
+		require.NoError(t, f.Close())
+	}
+	require.NoError(t, r.client.Close())
+	assert.EqualValues(t, r.count(nfs3.ProcRead), seen.Load())
 }
