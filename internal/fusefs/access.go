@@ -18,10 +18,15 @@ func (fs *fileSystem) permit(ctx context.Context, n *node, want nfs.Rights) erro
 	if rights, cached := fs.cachedRights(ctx, n); cached && rights&want == want {
 		return nil
 	}
-	rights, err := fs.askRights(ctx, n)
+	rights, _, err := fs.askRights(ctx, n)
 	if err != nil {
 		return err
 	}
+	return fs.checkRights(ctx, n, rights, want)
+}
+
+// checkRights returns the error for wanted rights that the server has not given, if any.
+func (fs *fileSystem) checkRights(ctx context.Context, n *node, rights, want nfs.Rights) error {
 	fs.mu.Lock()
 	regular := n.Attr.Mode.IsRegular()
 	fs.mu.Unlock()
@@ -37,17 +42,23 @@ func (fs *fileSystem) permit(ctx context.Context, n *node, want nfs.Rights) erro
 	return syscall.EACCES
 }
 
-// askRights asks the server what the caller may do to n.
-func (fs *fileSystem) askRights(ctx context.Context, n *node) (nfs.Rights, error) {
-	credential, asked := fs.client.Credential(ctx), fs.now()
-	rights, err := fs.handles.Access(ctx, n.Handle, allRights)
+// askRights asks the server what the caller may do to n, and reports whether the answer has renewed the attributes too.
+func (fs *fileSystem) askRights(ctx context.Context, n *node) (_ nfs.Rights, refreshed bool, _ error) {
+	fs.mu.Lock()
+	n.NoteFlush()
+	fs.mu.Unlock()
+	var rights nfs.Rights
+	when, refreshed, err := fs.ask(n, func(h nfs.Handles) (err error) {
+		rights, err = h.Access(ctx, n.Handle, allRights)
+		return err
+	})
 	if err != nil {
-		return 0, err
+		return 0, false, err
 	}
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	n.SetRights(credential, uint32(rights), asked)
-	return rights, nil
+	n.SetRights(fs.client.Credential(ctx), uint32(rights), when.validAt)
+	return rights, refreshed, nil
 }
 
 func (fs *fileSystem) cachedRights(ctx context.Context, n *node) (_ nfs.Rights, cached bool) {

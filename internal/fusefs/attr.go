@@ -89,6 +89,9 @@ func (fs *fileSystem) updateAttr(ctx context.Context, n *node, uid uint32, forRe
 	if current {
 		return nil
 	}
+	if writer == nil && !forRead && fs.refreshSiblings(ctx, n) {
+		return nil
+	}
 	if writer != nil {
 		_ = writer.WithContext(ctx).Sync() // A failure stays with the file, for a write, fsync or close to report.
 	}
@@ -171,6 +174,7 @@ func (fs *fileSystem) setattr(ctx context.Context, n *node, change nfs.Change) e
 
 func (fs *fileSystem) Readlink(cancel <-chan struct{}, in *fuse.InHeader) (target []byte, status fuse.Status) {
 	status = fs.serve(cancel, in, func(ctx context.Context, n *node) error {
+		// The kernel keeps the target for as long as it knows the link.
 		text, err := fs.handles.Readlink(ctx, n.Handle)
 		target = []byte(text)
 		return err

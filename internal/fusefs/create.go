@@ -30,7 +30,7 @@ type maker func(nfs.Handles, context.Context, nfs.Name, os.FileMode) (nfs.Node, 
 
 // add makes a file. The kernel leaves it to us to apply the umask to mode.
 func (fs *fileSystem) add(ctx context.Context, e entry, mode, umask uint32, m maker) (*node, error) {
-	mode, err := fs.creationMode(ctx, e.dir, mode, umask)
+	mode, inherits, err := fs.creationMode(ctx, e.dir, mode, umask)
 	if err != nil {
 		return nil, err
 	}
@@ -44,7 +44,12 @@ func (fs *fileSystem) add(ctx context.Context, e entry, mode, umask uint32, m ma
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	fs.noteOwner(e.uid, made.Attr.UID)
-	return fs.enter(e, made, fs.now()), nil
+	now := fs.now()
+	n := fs.enter(e, made, timing{now, now})
+	if !inherits {
+		n.currentACL().acls = new(nfs.ACLs)
+	}
+	return n, nil
 }
 
 func (fs *fileSystem) serveAdd(

@@ -32,9 +32,10 @@ func (fs *fileSystem) guardsNames(dir *node) bool {
 	return fs.shared && (dir.Attr.Mode&searchBits != searchBits || fs.config.NoACL || fs.config.LookupCache == LookupNone)
 }
 
-// cacheDentry returns for how long the kernel may keep a name of n. The caller holds fs.mu.
+// cacheDentry returns for how long the kernel may keep a name of n, which is as long as the attributes of its
+// directory last. The caller holds fs.mu.
 func (fs *fileSystem) cacheDentry(dir *node, base string, n *node) time.Duration {
-	lifetime := min(n.TimeLeft(), dir.Lifetime())
+	lifetime := dir.Lifetime()
 	if lifetime == 0 || fs.guardsNames(dir) || fs.config.LookupCache == LookupNone || fs.hasOwnerViews(n) {
 		return 0
 	}

@@ -15,6 +15,7 @@ import (
 )
 
 const (
+	dotEntries  = 2
 	maxEntries  = 1 << 24 // in one listing, so that a server cannot fill the memory
 	maxRestarts = 16      // in a row that find no new name
 )
@@ -38,6 +39,12 @@ type listed struct {
 	// The last of the entries came as page, from a call made at asked.
 	page  []nfs.Entry
 	asked instant
+
+	// files has the file of each entry after the dots, as far as the kernel has been given them all since began.
+	// If the listing comes from the cache, it is whole from the start.
+	files  []metacache.Entry[nfs.Handle]
+	began  instant
+	cached bool // The cache has this listing.
 }
 
 func (fs *fileSystem) OpenDir(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
@@ -75,10 +82,13 @@ func (fs *fileSystem) ReadDirPlus(cancel <-chan struct{}, in *fuse.ReadIn, out *
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		if in.Offset == 0 || l.entries == nil {
-			l.listed = listed{entries: fs.dots(l.dir)}
+			first := l.entries == nil // A program that rewinds expects to see what has changed since the open.
+			if l.listed = (listed{entries: fs.dots(l.dir), began: fs.now()}); first {
+				fs.useCachedListing(l)
+			}
 		}
 		// The dots go out with the first page, which saves a request.
-		if err := fs.readUpTo(nfs.WithCredential(ctx, l.credential), l, max(in.Offset, 2)); err != nil {
+		if err := fs.readUpTo(nfs.WithCredential(ctx, l.credential), l, max(in.Offset, dotEntries)); err != nil {
 			return err
 		}
 		fs.emit(l, in, out)
@@ -161,10 +171,27 @@ func (fs *fileSystem) emit(l *listing, in *fuse.ReadIn, out *fuse.DirEntryList) 
 		if slot == nil {
 			return
 		}
-		if current && i >= pageStart {
-			if e := &l.page[i-pageStart]; e.HasAttr && e.Handle != (nfs.Handle{}) {
-				fs.enter(entry{l.dir, e.Name, in.Uid, slot}, e.Node, l.asked)
+		if e := (entry{l.dir, listed.Name, in.Uid, slot}); current && i >= dotEntries {
+			fs.emitFile(l, e, int(i-dotEntries), int(i)-int(pageStart))
+		}
+	}
+	fs.cacheListing(l)
+}
+
+// emitFile gives the kernel the file of an entry, if that is in the last page or in the cache. The indexes are those
+// in l.files and in l.page. The caller holds fs.mu.
+func (fs *fileSystem) emitFile(l *listing, e entry, index, inPage int) {
+	if inPage >= 0 {
+		if found := &l.page[inPage]; found.HasAttr && found.Handle != (nfs.Handle{}) {
+			if n := fs.enter(e, found.Node, timing{l.asked, l.asked}); index == len(l.files) {
+				l.files = append(l.files, metacache.Entry[nfs.Handle]{Name: e.base, File: n.cachedFile})
 			}
+		}
+	} else if l.page == nil && index < len(l.files) {
+		if n := fs.byFile.Get(l.files[index].File); n != nil {
+			n.lookups++
+			e.dir.SetChild(e.base, n.cachedFile, l.asked)
+			fs.replyEntry(e, n)
 		}
 	}
 }

@@ -63,6 +63,7 @@ func newFileSystem(client *nfs.Client, config Config) (*fileSystem, error) {
 		hidden: map[nfs.Name]hiddenName{}, retries: map[uint32]instant{}, actsAs: map[uint32]uint32{},
 		shared: config.AllowOther || config.PerCaller, procs: newProcFS(),
 	}
+	fs.handles = fs.handles.ObserveAttrs(fs.absorbSeen)
 	fs.cache = fs.newCache()
 	// Under sec=none there is no identity to carry.
 	fs.config.PerCaller = config.PerCaller && client.Credential(context.Background()).Flavor() == rpc.FlavorSys

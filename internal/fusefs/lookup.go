@@ -26,6 +26,7 @@ func record(dir *node, base string, n *node, asked instant) {
 		return
 	}
 	dir.SetChild(base, n.cachedFile, asked)
+	n.mayHaveMoved = n.mayHaveMoved && asked < dir.EditedAt
 	n.removed = n.removed && asked < dir.EditedAt
 }
 
@@ -37,11 +38,11 @@ type entry struct {
 	out  *fuse.EntryOut
 }
 
-// enter gives the kernel a reference to what a call made at asked found under a name. The caller holds fs.mu.
-func (fs *fileSystem) enter(e entry, found nfs.Node, asked instant) *node {
-	n := fs.intern(found, asked)
-	record(e.dir, e.base, n, asked)
-	if fs.replyEntry(e, n); asked < e.dir.ChangedAt {
+// enter gives the kernel a reference to what a call found under a name. The caller holds fs.mu.
+func (fs *fileSystem) enter(e entry, found nfs.Node, when timing) *node {
+	n := fs.intern(found, when.asked)
+	record(e.dir, e.base, n, when.validAt)
+	if fs.replyEntry(e, n); when.validAt < e.dir.ChangedAt {
 		e.out.SetEntryTimeout(0) // The answer may be from before the change.
 	}
 	return n
@@ -77,15 +78,18 @@ func (fs *fileSystem) Lookup(cancel <-chan struct{}, in *fuse.InHeader, base str
 }
 
 func (fs *fileSystem) lookup(ctx context.Context, e entry) (*node, error) {
-	asked := fs.now()
-	found, err := fs.handles.Lookup(ctx, e.dir.child(e.base))
+	var found nfs.Node
+	when, _, err := fs.ask(e.dir, func(h nfs.Handles) (err error) {
+		found, err = h.Lookup(ctx, e.dir.child(e.base))
+		return err
+	})
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	if err == nil {
-		return fs.enter(e, found, asked), nil
+		return fs.enter(e, found, when), nil
 	}
 	if errors.Is(err, syscall.ENOENT) {
-		record(e.dir, e.base, nil, asked)
+		record(e.dir, e.base, nil, when.validAt)
 	}
 	return nil, err
 }

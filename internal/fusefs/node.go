@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
@@ -24,7 +25,10 @@ type node struct {
 	pages    pageCache
 	dentries dentries
 	acl      aclCache
+	listed   cachedListing
 
+	// mayHaveMoved is set when another client changes the file, as a rename does, until it is found by name again.
+	mayHaveMoved bool
 	// guarded marks a directory whose parent's names the kernel does not cache: see guardsNames.
 	guarded bool
 	// refused lists the threads whose next request is to fail: see deferRefusal.
@@ -140,9 +144,45 @@ func (fs *fileSystem) changed(f *cachedFile, certain bool) {
 	}
 	if n.pages.staleAt = fs.now(); certain {
 		n.pages.mtime, n.pages.size = n.Attr.Mtime, min(n.pages.size, n.Attr.Size)
+		n.mayHaveMoved = true
 		fs.handles.DropReadAhead(n.Handle)
 		fs.expireDentries(n)
 	}
+}
+
+// absorbSeen takes in attributes that a reply has carried beside its result.
+func (fs *fileSystem) absorbSeen(seen nfs.Node, asked time.Time) {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	fs.absorb(seen, fs.clock.At(asked))
+}
+
+// absorb takes in the attributes of a file, if the kernel knows it. The caller holds fs.mu.
+func (fs *fileSystem) absorb(seen nfs.Node, asked instant) {
+	if f := fs.cache.Get(seen.Handle); f != nil && f.Attr.FileID == seen.Attr.FileID && f.Attr.Mode.Type() == seen.Attr.Mode.Type() {
+		f.Absorb(metacache.Attr(seen.Attr), asked)
+	}
+}
+
+// A timing says when a call was made. If its reply has itself shown a change to the file that it was about, the rest of
+// that reply is not outdated by the change, so validAt is then the moment after it.
+type timing struct{ asked, validAt instant }
+
+// ask makes a call about n whose reply may carry the attributes of n, and reports whether it did.
+func (fs *fileSystem) ask(n *node, call func(nfs.Handles) error) (_ timing, refreshed bool, _ error) {
+	var seen *nfs.Node
+	asked := fs.now()
+	err := call(fs.handles.ObserveAttrs(func(file nfs.Node, _ time.Time) { seen = &file }))
+	if seen == nil {
+		return timing{asked, asked}, false, err
+	}
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	validAt, undisturbed := asked, n.NamesHoldSince(asked) && asked > n.RightsChangedAt
+	if n.Absorb(metacache.Attr(seen.Attr), asked); undisturbed && n.ChangedAt > asked {
+		validAt = fs.now()
+	}
+	return timing{asked, validAt}, true, err
 }
 
 func updateOf(u nfs.Update) (update metacache.Update) {

@@ -75,20 +75,54 @@ func (fs *fileSystem) open(ctx context.Context, n *node, flags uint32, out *fuse
 
 // validateOpen is the open half of close-to-open: it asks whether n has changed, and whether the caller may open it.
 func (fs *fileSystem) validateOpen(ctx context.Context, n *node, want nfs.Rights) error {
-	validate := fs.refresh
-	if fs.config.NoCloseToOpen {
-		validate = fs.revalidate
-	}
-	if err := validate(ctx, n); err != nil {
-		return err
-	}
 	fs.mu.Lock()
-	unlinked := n.Attr.Nlink == 0 && n.Attr.Mode.IsRegular()
+	rights, current := n.Rights(fs.client.Credential(ctx))
 	fs.mu.Unlock()
-	if unlinked { // A server may answer for a while about a file that it has removed. The name may be another's now.
+	var refreshed bool
+	var err error
+	if nfs.Rights(rights)&want == want {
+		refreshed = current && fs.config.NoCloseToOpen
+	} else { // One ACCESS answers both questions.
+		var granted nfs.Rights
+		if granted, refreshed, err = fs.askRights(ctx, n); err == nil {
+			err = fs.checkRights(ctx, n, granted, want)
+		}
+		want = 0
+	}
+	if err == nil && !refreshed {
+		err = fs.refresh(ctx, n)
+	}
+	if err == nil {
+		err = fs.checkName(ctx, n)
+	}
+	if err == nil && want != 0 { // The cached rights hold unless the file has changed.
+		err = fs.permit(ctx, n, want)
+	}
+	return err
+}
+
+// checkName returns ESTALE, which makes the kernel walk the path again, if the name that it has cached for a regular
+// file may be another file's by now.
+func (fs *fileSystem) checkName(ctx context.Context, n *node) error {
+	fs.mu.Lock()
+	dir, base := fs.parent(n)
+	regular, unlinked, moved := n.Attr.Mode.IsRegular(), n.Attr.Nlink == 0, n.mayHaveMoved
+	fs.mu.Unlock()
+	switch {
+	case regular && unlinked: // A server may answer for a while about a file that it has removed.
+		return syscall.ESTALE
+	case !regular || !moved || dir == nil:
+		return nil
+	}
+	asked := fs.now()
+	found, err := fs.handles.Lookup(ctx, dir.child(base))
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	if errors.Is(err, syscall.ENOENT) || err == nil && found.Handle != n.Handle {
 		return syscall.ESTALE
 	}
-	return fs.permit(ctx, n, want)
+	n.mayHaveMoved = n.ChangedAt > asked
+	return nil
 }
 
 // register opens n without asking the server.

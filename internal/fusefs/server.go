@@ -136,9 +136,10 @@ func (fs *fileSystem) mountOptions() *fuse.MountOptions {
 	o := &fuse.MountOptions{
 		Name: subtype, FsName: c.Source, AllowOther: c.AllowOther,
 		MaxWrite: maxRequest, MaxBackground: maxBackground,
-		EnableAcl:     fs.shared,
-		DisableSplice: true, // The data is in memory already.
-		Logger:        slog.NewLogLogger(c.Logger.Handler(), slog.LevelDebug),
+		EnableSymlinkCaching: true,
+		EnableAcl:            fs.shared,
+		DisableSplice:        true, // The data is in memory already.
+		Logger:               slog.NewLogLogger(c.Logger.Handler(), slog.LevelDebug),
 	}
 	for name, set := range map[string]bool{
 		"ro": c.ReadOnly, "suid": c.Suid, "dev": c.Dev, "noexec": c.NoExec, "default_permissions": fs.shared,

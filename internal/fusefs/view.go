@@ -126,7 +126,7 @@ func (fs *fileSystem) rightsBeyondMode(
 	}
 	rights, cached := fs.cachedRights(ctx, n)
 	if !cached {
-		if rights, err = fs.askRights(ctx, n); err != nil {
+		if rights, _, err = fs.askRights(ctx, n); err != nil {
 			return 0, false, err
 		}
 	}
