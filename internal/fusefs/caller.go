@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -31,36 +32,78 @@ func (fs *fileSystem) groups(caller fuse.Caller) []uint32 {
 				"groups do not count; run the mount in the callers' PID namespace, with its /proc")
 		})
 	}
-	return groupsOf(fs.procs.read(caller.Pid, "status"), caller.Uid)
+	return groupsOf(fs.procs.status(caller.Pid), caller.Uid)
 }
 
 // A procFS reads about callers in /proc.
 type procFS struct {
 	// ours is false if /proc belongs to another PID namespace, where a caller's number would be another process's.
 	ours bool
+	// statuses keeps the status files of recent callers open, since opening one costs more than reading it.
+	statuses [16]openStatus
 }
 
-func newProcFS() procFS {
+type openStatus struct {
+	mu   sync.Mutex
+	pid  uint32
+	file *os.File
+	text []byte
+}
+
+func newProcFS() *procFS {
 	self, _ := os.Readlink("/proc/self")
-	return procFS{ours: self == strconv.Itoa(os.Getpid())}
+	return &procFS{ours: self == strconv.Itoa(os.Getpid())}
 }
 
 // shows reports whether /proc has the thread. FUSE gives 0 for one outside our PID namespace.
-func (p procFS) shows(pid uint32) bool { return p.ours && pid != 0 }
+func (p *procFS) shows(pid uint32) bool { return p.ours && pid != 0 }
 
-// read returns a file about a thread, or nothing.
-func (p procFS) read(pid uint32, name string) string {
+// status returns the text of /proc/PID/status, or nothing.
+func (p *procFS) status(pid uint32) string {
 	if !p.shows(pid) {
 		return ""
 	}
-	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, name))
-	return string(text)
+	s := &p.statuses[pid%uint32(len(p.statuses))]
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	// An open file stays with its thread, so it fails once that has ended, even if another has the number by now.
+	if s.pid != pid || !s.read() {
+		s.file.Close()
+		s.pid = pid
+		s.file, _ = os.Open(fmt.Sprintf("/proc/%d/status", pid))
+		s.read()
+	}
+	return string(s.text)
+}
+
+// read fills s.text anew, and reports whether it could.
+func (s *openStatus) read() bool {
+	const usual = 4096
+	for s.text = slices.Grow(s.text[:0], usual); ; s.text = slices.Grow(s.text, cap(s.text)+1) {
+		if n, _ := syscall.Pread(int(s.file.Fd()), s.text[:cap(s.text)], 0); n < cap(s.text) {
+			s.text = s.text[:max(n, 0)]
+			return n > 0
+		}
+	}
+}
+
+func (p *procFS) close() {
+	for i := range p.statuses {
+		s := &p.statuses[i]
+		s.mu.Lock()
+		s.file.Close()
+		s.mu.Unlock()
+	}
 }
 
 // killed reports whether a signal is ending the thread, and whether that could be found out.
-func (p procFS) killed(pid uint32) (killed, visible bool) {
-	status := p.read(pid, "status")
-	return fatalSignalPending(status) || exitsBySignal(p.read(pid, "stat")), status != ""
+func (p *procFS) killed(pid uint32) (killed, visible bool) {
+	status := p.status(pid)
+	if status == "" {
+		return false, false
+	}
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	return fatalSignalPending(status) || exitsBySignal(string(stat)), true
 }
 
 // fatalSignalPending reports whether the text of /proc/PID/status shows a signal that will kill the thread.

@@ -29,7 +29,8 @@ type dentries struct {
 // The caller holds fs.mu.
 func (fs *fileSystem) guardsNames(dir *node) bool {
 	const searchBits = 0o111
-	return fs.shared && (dir.Attr.Mode&searchBits != searchBits || fs.config.NoACL || fs.config.LookupCache == LookupNone)
+	keepsRootOut := dir.Attr.Mode&searchBits != searchBits && !fs.rootIsRoot
+	return fs.shared && (keepsRootOut || fs.config.NoACL || fs.config.LookupCache == LookupNone)
 }
 
 // cacheDentry returns for how long the kernel may keep a name of n, which is as long as the attributes of its

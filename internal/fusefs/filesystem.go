@@ -31,7 +31,7 @@ type fileSystem struct {
 	shared    bool // Several users may use the mount, so the kernel checks their rights too.
 	hasACLs   bool // The server speaks NFSACL, and the mount may use it.
 
-	procs         procFS
+	procs         *procFS
 	warnNamespace sync.Once
 
 	// ctx is the parent of every request's context, and abandon ends it.
@@ -48,7 +48,9 @@ type fileSystem struct {
 	listings map[uint64]*listing
 	hidden   map[nfs.Name]hiddenName
 	retries  map[uint32]instant // when the server said ESTALE to each thread, if that was lately
-	actsAs   map[uint32]uint32  // for a user, the other user whom the server made the owner of their last new file
+	// rootIsRoot records that the server has been seen not to squash root.
+	rootIsRoot bool
+	actsAs     map[uint32]uint32 // for a user, the other user whom the server made the owner of their last new file
 }
 
 func (fs *fileSystem) now() instant { return fs.clock.Now() }

@@ -108,6 +108,7 @@ func mount(client *nfs.Client, dir string, config Config) (*Server, error) {
 		s.finish()
 		fs.abandon()
 		fs.closeFiles()
+		fs.procs.close()
 	}()
 	if err := kernel.WaitMount(); err != nil {
 		return nil, errors.Join(err, s.Unmount())

@@ -29,6 +29,9 @@ func (fs *fileSystem) noteOwner(uid, owner uint32) {
 	if delete(fs.actsAs, uid); fs.shared && uid != 0 && uid != owner {
 		fs.actsAs[uid] = owner
 	}
+	if uid == 0 {
+		fs.rootIsRoot = owner == 0
+	}
 }
 
 // hasOwnerViews reports whether the owner of n depends on who asks, so that nothing about it may be cached in the
