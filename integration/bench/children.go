@@ -36,12 +36,12 @@ func runChild(ctx context.Context, args []string) error {
 // rawTCP moves the same blocks between the same working sets as the others do, with no protocol at all.
 func (*testbed) rawTCP(w workload.Work) contender {
 	return contender{name: "one raw TCP stream", run: func(ctx context.Context) (workload.Result, error) {
-		address, stop, err := background(1, os.Args[0], "raw-tcp", string(w.Kind))
+		lines, stop, err := background(1, os.Args[0], "-address", *address, "raw-tcp", string(w.Kind))
 		if err != nil {
 			return workload.Result{}, err
 		}
 		defer stop()
-		conn, err := net.Dial("tcp", address[0])
+		conn, err := net.Dial("tcp", lines[0])
 		if err != nil {
 			return workload.Result{}, err
 		}
@@ -64,7 +64,7 @@ func move(conn net.Conn, block []byte, send bool) (err error) {
 
 func serveRawTCP(kind workload.Kind) error {
 	data := workload.Data(fileSize)
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	listener, err := net.Listen("tcp", *address+":0")
 	if err != nil {
 		return err
 	}
@@ -78,7 +78,7 @@ func serveRawTCP(kind workload.Kind) error {
 
 func (t *testbed) goNFSClient(w workload.Work, size int) contender {
 	return process("go-nfs-client", os.Args[0], "-time", duration.String(),
-		"go-nfs-client", "127.0.0.1:"+t.tcpPort, string(w.Kind), strconv.Itoa(size))
+		"go-nfs-client", *address+":"+t.tcpPort, string(w.Kind), strconv.Itoa(size))
 }
 
 // mountGoNFSClient mounts the export without go-nfs-client's own way to do so, which asks portmap. The server answers

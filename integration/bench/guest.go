@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -14,30 +15,47 @@ import (
 
 const (
 	lab = "integration/lab/linux-nfs-lab"
-	// guestSource is the guest's own server, over rxe0. The address means nothing on the host.
-	guestSource = "192.0.2.1:/export/mem"
+	// guestServer is the guest's own server, over rxe0. The address means nothing on the host.
+	guestServer = "192.0.2.1"
+	guestSource = guestServer + ":/export/mem"
 	// guestSlowdown lengthens runs in the guest, whose processor is emulated.
 	guestSlowdown = 2
 )
 
-// installInGuest builds the command with hardware support, and copies it to the guest's memory.
+// packForGuest fills the directory $1 with the command, built with hardware support, and with the host's GNU tools and
+// their libraries, since the guest has only busybox. It adds the tree $2 and its archive.
+const packForGuest = `set -e
+mkdir -p "$1/gnu"
+go build -tags ibverbs -o "$1" ./cmd/nfsrdma-mount
+for tool in cat cp find ls rm tar; do
+	cp -L "$(command -v $tool)" $(ldd "$(command -v $tool)" | awk '$2 == "=>" && $1 !~ /^libc\./ { print $3 }') "$1/gnu"
+done
+cp "$2.tar" "$1"`
+
+// installInGuest boots the lab unless it is up, and copies what the works need to the guest's memory.
 func (t *testbed) installInGuest(ctx context.Context) error {
-	if t.guestCommand != "" {
+	if t.guestDir != "" {
 		return nil
 	}
+	if _, err := output(ctx, lab, "status"); err != nil {
+		t.atClose(func() { _, _ = output(context.WithoutCancel(ctx), lab, "down") })
+		if _, err := output(ctx, lab, "up"); err != nil {
+			return err
+		}
+	}
 	share, err := output(ctx, lab, "share")
-	if err != nil {
+	if err = errors.Join(err, t.stageTree(ctx, smallTree)); err != nil {
 		return err
 	}
 	name := filepath.Base(t.dir)
-	built := filepath.Join(string(bytes.TrimSpace(share)), name)
-	if _, err := output(ctx, "go", "build", "-tags", "ibverbs", "-o", built, "./cmd/nfsrdma-mount"); err != nil {
+	packed := filepath.Join(string(bytes.TrimSpace(share)), name)
+	defer os.RemoveAll(packed)
+	if _, err := output(ctx, "sh", "-c", packForGuest, "sh", packed, filepath.Join(t.tmpfs, smallTree)); err != nil {
 		return err
 	}
-	defer os.Remove(built)
-	t.guestCommand = "/tmp/" + name
-	t.atClose(func() { _, _ = output(context.WithoutCancel(ctx), lab, "run", "rm -f "+t.guestCommand) })
-	_, err = output(ctx, lab, "run", "cp /share/"+name+" "+t.guestCommand)
+	t.guestDir = "/tmp/" + name
+	t.atClose(func() { _, _ = output(context.WithoutCancel(ctx), lab, "run", "rm -rf "+t.guestDir) })
+	_, err = output(ctx, lab, "run", fmt.Sprintf("cp -r /share/%s /tmp && cd %s && tar -xf *.tar", name, t.guestDir))
 	return err
 }
 
@@ -47,14 +65,14 @@ func (t *testbed) inGuest(w workload.Work, mode string) contender {
 			return workload.Result{}, err
 		}
 		args := append(benchArguments(w, guestFileSize, guestSource, "device=rxe0,memreg="+mode), "--time", (guestSlowdown * *duration).String())
-		return decode(output(ctx, lab, "run", t.guestCommand+" "+strings.Join(args, " ")))
+		return decode(output(ctx, lab, "run", t.guestDir+"/nfsrdma-mount "+strings.Join(args, " ")))
 	}}
 }
 
 // kernelClient runs fio on a mount by the guest's kernel. It reports no processor time, because the kernel spends that
 // outside fio's process.
 func (*testbed) kernelClient(w workload.Work) contender {
-	return contender{name: "the kernel's client", run: func(ctx context.Context) (workload.Result, error) {
+	return contender{name: kernel, run: func(ctx context.Context) (workload.Result, error) {
 		engine, milliseconds := "libaio", (guestSlowdown * *duration).Milliseconds()
 		if w.Depth == 1 {
 			engine = "psync"

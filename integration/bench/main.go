@@ -7,6 +7,7 @@ import (
 	"flag"
 	"fmt"
 	"log"
+	"net/netip"
 	"os"
 	"os/signal"
 	"regexp"
@@ -20,6 +21,7 @@ var (
 	rounds   = flag.Int("rounds", 5, "how often each contender runs")
 	duration = flag.Duration("time", time.Second, "how long each run lasts")
 	only     = flag.String("run", "", "run only the comparisons whose titles match this `pattern`")
+	address  = flag.String("address", "127.0.0.1", "the loopback `address` of the servers on the host")
 	chart    = flag.String("chart", "", "draw the ratios in this SVG `file`")
 )
 
@@ -27,13 +29,15 @@ var (
 type contender struct {
 	name string
 	run  func(context.Context) (workload.Result, error)
-	// goal is the least ratio of the first contender's rate to this one's that the project aims for, if any.
+	// goal is the least ratio by which the first contender should be better than this one, if the project aims for one.
 	goal float64
 }
 
 // A comparison is one work, done by nfsrdma first and then by the others.
 type comparison struct {
-	title      string
+	title string
+	// gauge is what is compared. If it is nil, that is the rate.
+	gauge      *gauge
 	contenders []contender
 }
 
@@ -55,6 +59,9 @@ func start(ctx context.Context, args []string) error {
 	wanted, err := regexp.Compile(*only)
 	if err != nil || *rounds < 1 {
 		return errors.Join(err, errors.New("-run must be a regular expression, and -rounds positive"))
+	}
+	if ip, err := netip.ParseAddr(*address); err != nil || !ip.Is4() || !ip.IsLoopback() {
+		return errors.New("-address must be an IPv4 loopback address, because the server has no authentication")
 	}
 	t, err := newTestbed(ctx)
 	defer t.close()

@@ -34,7 +34,7 @@ func (t *testbed) reportMemory(ctx context.Context) error {
 // copyThereAndBack returns the peak memory of three copies: to the server, from it, and of an empty file over the large
 // one, which frees the server's memory.
 func (t *testbed) copyThereAndBack(ctx context.Context, size int64) (peaks [3]float64, err error) {
-	local, remote := filepath.Join(t.dir, "sparse"), source+"/large"
+	local, remote := filepath.Join(t.dir, "sparse"), source()+"/large"
 	err = errors.Join(os.WriteFile(local, nil, 0o600), os.Truncate(local, size))
 	for i, operands := range [][2]string{{local, remote}, {remote, os.DevNull}, {os.DevNull, remote}} {
 		if err == nil {
@@ -53,13 +53,22 @@ func peakMemory(cmd *exec.Cmd) (peak float64, err error) {
 	if err := cmd.Start(); err != nil {
 		return 0, err
 	}
-	for status := fmt.Sprintf("/proc/%d/status", cmd.Process.Pid); ; time.Sleep(2 * time.Millisecond) {
-		text, _ := os.ReadFile(status)
-		found := highWater.FindSubmatch(text)
-		if found == nil {
-			return peak, cmd.Wait() // It has exited.
+	for ; ; time.Sleep(2 * time.Millisecond) {
+		bytes, alive := highWaterMark(cmd.Process.Pid)
+		if !alive {
+			return peak, cmd.Wait()
 		}
-		kilobytes, _ := strconv.ParseFloat(string(found[1]), 64)
-		peak = kilobytes / 1024
+		peak = float64(bytes) / mib
 	}
+}
+
+// highWaterMark returns the peak resident memory of a process so far.
+func highWaterMark(pid int) (bytes int64, alive bool) {
+	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	found := highWater.FindSubmatch(text)
+	if found == nil {
+		return 0, false
+	}
+	kilobytes, _ := strconv.ParseInt(string(found[1]), 10, 64)
+	return kilobytes * kib, true
 }

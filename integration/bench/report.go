@@ -47,6 +47,20 @@ func allocations(r workload.Result) float64 {
 	return float64(r.Allocations) / float64(r.Calls)
 }
 
+// A gauge is a quantity of which less is better. Its ratio is the peer's over ours, so that above 1 is always better.
+type gauge struct {
+	unit  string
+	value func(workload.Result) float64
+}
+
+var (
+	elapsed    = &gauge{"ms", func(r workload.Result) float64 { return r.Seconds * 1000 }}
+	callCount  = &gauge{"calls", func(r workload.Result) float64 { return float64(r.Calls) }}
+	resident   = &gauge{"MB", func(r workload.Result) float64 { return float64(r.Bytes) / 1e6 }}
+	cpuPerCall = &gauge{"CPU µs", cost}
+	cpuPerGiB  = &gauge{"CPU ms/GiB", func(r workload.Result) float64 { return cost(r) * 1000 }}
+)
+
 // report prints a table, and returns the ratios that have a goal.
 func (c comparison) report(results [][]workload.Result) (bars []bar) {
 	const row = "  %-26s %10s %7s %7s %6s %12s %12s\n"
@@ -56,18 +70,27 @@ func (c comparison) report(results [][]workload.Result) (bars []bar) {
 	} else if first.Calls == 0 {
 		allocationUnit = "allocs/MiB"
 	}
+	value := rate
+	if c.gauge != nil {
+		unit, value = c.gauge.unit, c.gauge.value
+		costUnit, allocationUnit = "", ""
+	}
 	fmt.Printf("\n%s\n"+row, c.title, "", unit, "spread", "ratio", "goal", costUnit, allocationUnit)
-	ours := median(each(results[0], rate))
+	ours := median(each(results[0], value))
 	for i, one := range c.contenders {
-		rates := each(results[i], rate)
-		typical := median(rates)
-		spread := (slices.Max(rates) - slices.Min(rates)) / 2 / typical
+		values := each(results[i], value)
+		typical := median(values)
+		spread := (slices.Max(values) - slices.Min(values)) / 2 / typical
+		ratio := ours / typical
+		if c.gauge != nil {
+			ratio = typical / ours
+		}
 		fmt.Printf(row, one.name, fmt.Sprintf("%.1f", typical), fmt.Sprintf("±%.0f%%", 100*spread),
-			figure(ours/typical, i > 0), figure(one.goal, one.goal > 0),
-			figure(median(each(results[i], cost)), results[i][0].CPUSeconds > 0),
-			figure(median(each(results[i], allocations)), results[i][0].Allocations > 0))
+			figure(ratio, i > 0), figure(one.goal, one.goal > 0),
+			figure(median(each(results[i], cost)), c.gauge == nil && results[i][0].CPUSeconds > 0),
+			figure(median(each(results[i], allocations)), c.gauge == nil && results[i][0].Allocations > 0))
 		if one.goal > 0 {
-			bars = append(bars, bar{label: c.title + " / " + one.name, ratio: ours / typical, goal: one.goal})
+			bars = append(bars, bar{label: c.title + " / " + one.name, ratio: ratio, goal: one.goal})
 		}
 	}
 	return bars
@@ -80,7 +103,7 @@ func figure(value float64, known bool) string {
 	return fmt.Sprintf("%.2f", value)
 }
 
-// A bar is the ratio of nfsrdma's rate to a peer's, and the goal for that ratio.
+// A bar is the ratio by which nfsrdma is better than a peer, and the goal for that ratio.
 type bar struct {
 	label       string
 	ratio, goal float64
@@ -88,12 +111,12 @@ type bar struct {
 
 // drawChart draws the bars from a ratio of 1, on a scale that doubles from 1/4 to 16.
 func drawChart(bars []bar) []byte {
-	const left, perDoubling, top, pitch = 440, 70, 56, 24
+	const left, perDoubling, top, pitch = 520, 70, 56, 24
 	x := func(ratio float64) float64 { return left + perDoubling*(2+math.Log2(min(max(ratio, 0.25), 16))) }
 	bottom := top + pitch*len(bars)
-	svg := fmt.Appendf(nil, `<svg xmlns="http://www.w3.org/2000/svg" width="920" height="%d" font-family="sans-serif" font-size="12">
+	svg := fmt.Appendf(nil, `<svg xmlns="http://www.w3.org/2000/svg" width="1000" height="%d" font-family="sans-serif" font-size="12">
 <rect width="100%%" height="100%%" fill="white"/>
-<text x="10" y="20" font-size="14" font-weight="bold">nfsrdma's rate over each peer's, on software RDMA. A tick marks the goal.</text>
+<text x="10" y="20" font-size="14" font-weight="bold">How many times better nfsrdma does than each peer, on software RDMA. A tick marks the goal.</text>
 `, bottom+10)
 	for ratio := 0.25; ratio <= 16; ratio *= 2 {
 		svg = fmt.Appendf(svg, `<path d="M%.0f %dV%d" stroke="#ddd"/><text x="%.0[1]f" y="%[4]d" text-anchor="middle">%g×</text>`+"\n",

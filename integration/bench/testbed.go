@@ -18,18 +18,18 @@ import (
 	"github.com/nfsrdma/nfsrdma/internal/workload"
 )
 
-const (
-	source = "127.0.0.1:/export"
-	// peerFile is the file that the peers work on. The command makes its own.
-	peerFile = "peers"
-)
+// peerFile is the file that the peers work on. The command makes its own.
+const peerFile = "peers"
+
+func source() string { return *address + ":/export" }
 
 // A testbed is the one server process that every contender on the host uses, and the programs that they run.
 type testbed struct {
-	dir                          string
+	dir, tmpfs, mountPoint       string
 	command, libnfsProgram       string
 	rdmaPort, tcpPort, mountPort string
-	guestCommand                 string // Set once it is in the guest.
+	relayPort                    string // It leads to rdmaPort, with a delay.
+	guestDir                     string // It holds the command, the GNU tools and the tree, once they are in the guest.
 	cleanups                     []func()
 }
 
@@ -40,6 +40,14 @@ func newTestbed(ctx context.Context) (t *testbed, err error) {
 		return t, err
 	}
 	t.atClose(func() { _ = os.RemoveAll(t.dir) })
+	if t.tmpfs, err = os.MkdirTemp("/dev/shm", "nfsrdma-bench"); err != nil {
+		return t, err
+	}
+	t.atClose(func() { _ = os.RemoveAll(t.tmpfs) })
+	t.mountPoint = filepath.Join(t.dir, "mount")
+	if err = os.Mkdir(t.mountPoint, 0o755); err != nil {
+		return t, err
+	}
 	t.command, t.libnfsProgram = filepath.Join(t.dir, "nfsrdma-mount"), filepath.Join(t.dir, "libnfs")
 	if _, err = output(ctx, "go", "build", "-o", t.command, "./cmd/nfsrdma-mount"); err != nil {
 		return t, err
@@ -50,7 +58,7 @@ func newTestbed(ctx context.Context) (t *testbed, err error) {
 	if err = t.serve(); err != nil {
 		return t, err
 	}
-	fill := exec.CommandContext(ctx, t.command, "cp", "/dev/stdin", source+"/"+peerFile, "-o", t.options(""))
+	fill := exec.CommandContext(ctx, t.command, "cp", "/dev/stdin", source()+"/"+peerFile, "-o", t.options(""))
 	fill.Stdin, fill.Stderr = workload.Source(fileSize), os.Stderr
 	return t, fill.Run()
 }
@@ -64,14 +72,16 @@ func (t *testbed) close() {
 }
 
 func (t *testbed) serve() error {
-	lines, stop, err := background(3, t.command, "serve", "--port", "0", "--tcp-port", "0", "--mount-port", "0", "--size", "6G")
+	lines, stop, err := background(3, t.command, "serve", "--address", *address,
+		"--port", "0", "--tcp-port", "0", "--mount-port", "0", "--size", "6G")
 	if err != nil {
 		return err
 	}
 	t.atClose(stop)
 	port := regexp.MustCompile(`\d+$`)
 	t.rdmaPort, t.tcpPort, t.mountPort = port.FindString(lines[0]), port.FindString(lines[1]), port.FindString(lines[2])
-	return nil
+	t.relayPort, err = t.relay()
+	return err
 }
 
 func (t *testbed) options(more string) string {
@@ -81,6 +91,9 @@ func (t *testbed) options(more string) string {
 	}
 	return "port=" + port + ",mountport=" + t.mountPort + "," + more
 }
+
+// delayedOptions returns the options that reach the server through the relay.
+func (t *testbed) delayedOptions() string { return "port=" + t.relayPort + ",mountport=" + t.mountPort }
 
 func output(ctx context.Context, program string, args ...string) ([]byte, error) {
 	var messages bytes.Buffer
@@ -146,11 +159,11 @@ func benchArguments(w workload.Work, size int, source, options string) []string 
 }
 
 func (t *testbed) ours(w workload.Work, size int, options string) contender {
-	return process(strings.TrimSpace("nfsrdma "+options), t.command, benchArguments(w, size, source, t.options(options))...)
+	return process(strings.TrimSpace("nfsrdma "+options), t.command, benchArguments(w, size, source(), t.options(options))...)
 }
 
 func (t *testbed) libnfs(w workload.Work) contender {
-	url := "nfs://127.0.0.1/export/" + peerFile + "?nfsport=" + t.tcpPort + "&mountport=" + t.mountPort
+	url := "nfs://" + *address + "/export/" + peerFile + "?nfsport=" + t.tcpPort + "&mountport=" + t.mountPort
 	return process("libnfs", t.libnfsProgram, url, string(w.Kind),
 		strconv.Itoa(w.Block), strconv.Itoa(w.Depth), strconv.Itoa(fileSize), fmt.Sprint(duration.Seconds()))
 }

@@ -1,6 +1,6 @@
 // Drives libnfs through its asynchronous API, and prints one result as `nfsrdma-mount bench --json` does.
 //
-//	libnfs URL read|write|getattr BLOCK DEPTH SIZE SECONDS
+//	libnfs URL read|deliver|write|getattr BLOCK DEPTH SIZE SECONDS
 #include <fcntl.h>
 #include <poll.h>
 #include <stdint.h>
@@ -45,10 +45,12 @@ static void check(int ok, const char *doing) {
 
 static void start(struct worker *w);
 
-// A READ's data stays in the library's buffer, which spares it a copy.
+// The work read leaves the data in the library's buffer. The work deliver copies it to the caller's, as nfs_pread does.
 static void finished(int result, struct nfs_context *unused, void *data, void *private) {
 	struct worker *w = private;
 	check(result == (int)block, "a call failed or fell short");
+	if (work == 'd')
+		memcpy(w->buffer, data, block);
 	in_flight--, calls++, w->done++;
 	if (now() < deadline)
 		start(w);
@@ -56,9 +58,9 @@ static void finished(int result, struct nfs_context *unused, void *data, void *p
 
 static void start(struct worker *w) {
 	uint64_t offset = block ? (w->done % (size / block / depth) * depth + w->index) * block : 0;
-	int err = work == 'r'   ? nfs_pread_async(nfs, file, offset, block, finished, w)
+	int err = work == 'g'   ? nfs_fstat64_async(nfs, file, finished, w)
 	          : work == 'w' ? nfs_pwrite_async(nfs, file, offset, block, w->buffer, finished, w)
-	                        : nfs_fstat64_async(nfs, file, finished, w);
+	                        : nfs_pread_async(nfs, file, offset, block, finished, w);
 	check(err == 0, "start a call");
 	in_flight++;
 }
