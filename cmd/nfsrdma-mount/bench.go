@@ -21,22 +21,27 @@ import (
 
 const (
 	maxBenchDepth = 10000
-	// benchCleanup is the time allowed for removing the temporary file, which is done even after a signal.
-	benchCleanup = 5 * time.Second
+	// maxSmallFile bounds --block for the small files, each of which is held in memory whole.
+	maxSmallFile = 1 << 20
+	// benchCleanup is the time allowed for removing the temporary files, which is done even after a signal. Each
+	// small file adds smallFileCleanup to it.
+	benchCleanup     = 5 * time.Second
+	smallFileCleanup = 10 * time.Millisecond
+	maxBenchFiles    = 1_000_000
 )
 
 type benchFlags struct {
-	names       []string
-	size, block display.Size
-	depth       int
-	duration    time.Duration
+	names        []string
+	size, block  display.Size
+	depth, files int
+	duration     time.Duration
 }
 
 func (a *app) benchCommand() *cobra.Command {
 	f := benchFlags{size: 256 << 20}
 	cmd := &cobra.Command{
 		Use:   "bench SERVER:/PATH",
-		Short: "Measure throughput and latency on a temporary file in a directory",
+		Short: "Measure throughput and latency on temporary files in a directory",
 		Args:  operands(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			works, err := f.works()
@@ -54,12 +59,14 @@ func (a *app) benchCommand() *cobra.Command {
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringSliceVar(&f.names, "work", nil, "the `kinds` of work: write, read, upload, download, randread, getattr (default all)")
+	flags.StringSliceVar(&f.names, "work", nil, "the `kinds` of work: "+workload.Kinds+" (default all)")
 	flags.Var(&f.size, "size", "the size of the file")
-	flags.Var(&f.block, "block", "the bytes in each READ or WRITE, in place of 1M, or 4K for randread")
+	flags.Var(&f.block, "block", "the bytes in each small file (4K), READ or WRITE, in place of 1M, or 4K for randread")
 	flags.Lookup("block").DefValue = "" // Unset is not a size of "0 B".
 	flags.IntVar(&f.depth, "depth", 0, "the calls in flight, in place of each work's own number")
-	flags.DurationVar(&f.duration, "time", 2*time.Second, "how long each work runs; upload and download copy the file once")
+	flags.IntVar(&f.files, "files", 1000, "the number of small files for create, stat, readfile and remove")
+	flags.DurationVar(&f.duration, "time", 2*time.Second,
+		"how long each work runs; upload, download and the works on small files run once")
 	a.addJSONFlag(cmd)
 	return cmd
 }
@@ -67,6 +74,9 @@ func (a *app) benchCommand() *cobra.Command {
 func (f *benchFlags) works() (works []workload.Work, err error) {
 	if f.depth < 0 || f.depth > maxBenchDepth || f.duration <= 0 {
 		return nil, fmt.Errorf("--depth must be from 1 to %d, and --time positive", maxBenchDepth)
+	}
+	if f.files < 1 || f.files > maxBenchFiles {
+		return nil, fmt.Errorf("--files must be from 1 to %d", maxBenchFiles)
 	}
 	if len(f.names) == 0 {
 		works = workload.Standard()
@@ -83,6 +93,9 @@ func (f *benchFlags) works() (works []workload.Work, err error) {
 		if w.Block > 0 {
 			w.Block = cmp.Or(int(f.block), w.Block)
 		}
+		if w.Kind.OnSmallFiles() {
+			w.Block = min(w.Block, maxSmallFile)
+		}
 		if w.Kind != workload.Upload && w.Kind != workload.Download {
 			w.Depth = cmp.Or(f.depth, w.Depth)
 		}
@@ -97,23 +110,47 @@ func (a *app) bench(ctx context.Context, client *nfs.Client, works []workload.Wo
 		}
 	}
 	name := ".nfsrdma-bench-" + rand.Text()
-	defer func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), benchCleanup)
-		defer cancel()
-		if left := client.Remove(ctx, name); left != nil && !errors.Is(left, fs.ErrNotExist) && !errors.Is(left, fs.ErrPermission) {
-			a.say("%s may be left on the server: %v", name, left)
+	var file *workload.File
+	if slices.ContainsFunc(works, func(w workload.Work) bool { return !w.Kind.OnSmallFiles() }) {
+		defer a.removeTemporary(ctx, client.Remove, name, benchCleanup)
+		if file, err = workload.Create(ctx, client, name, int64(f.size)); err != nil {
+			return err
 		}
-	}()
-	file, err := workload.Create(ctx, client, name, int64(f.size))
-	if err != nil {
-		return err
 	}
+	var small *workload.SmallFiles
+	if slices.ContainsFunc(works, func(w workload.Work) bool { return w.Kind.OnSmallFiles() }) {
+		defer a.removeTemporary(ctx, client.RemoveAll, name+".d", benchCleanup+time.Duration(f.files)*smallFileCleanup)
+		if small, err = workload.CreateDir(ctx, client, name+".d", f.files); err != nil {
+			return err
+		}
+	}
+	return a.runWorks(ctx, works, func(w workload.Work) (workload.Result, error) {
+		if w.Kind.OnSmallFiles() {
+			return small.Run(ctx, w)
+		}
+		return file.Run(ctx, w, f.duration)
+	})
+}
+
+func (a *app) removeTemporary(
+	ctx context.Context, remove func(context.Context, string) error, name string, limit time.Duration,
+) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit)
+	defer cancel()
+	if err := remove(ctx, name); err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission) {
+		a.say("%s may be left on the server: %v", name, err)
+	}
+}
+
+func (a *app) runWorks(
+	ctx context.Context, works []workload.Work, run func(workload.Work) (workload.Result, error),
+) error {
 	if !a.json {
 		a.printLine(benchRow, "Work", "Block", "In flight", "MB/s", "Calls/s", "µs/call", "CPU s/GiB")
 	}
 	var results []workload.Result
 	for _, w := range works {
-		result, err := file.Run(ctx, w, f.duration)
+		result, err := run(w)
 		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return err
 		}

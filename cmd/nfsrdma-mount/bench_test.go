@@ -52,10 +52,12 @@ func TestBenchChecksTheSizeAgainstTheBlocksThatItUses(t *testing.T) {
 func TestBenchCleansUpAfterAFailure(t *testing.T) {
 	r := newRig(t)
 	for line, message := range map[string]string{
-		"--size 64M":             "no space left",
-		"--size 1M --work write": "do not fit",
-		"--work sprint":          `unknown work "sprint"`,
-		"--depth -1":             "--depth",
+		"--size 64M":               "no space left",
+		"--size 1M --work write":   "do not fit",
+		"--work sprint":            `unknown work "sprint"`,
+		"--files 0":                "--files must be from 1",
+		"--work create --block 1M": "no space left",
+		"--depth -1":               "--depth",
 	} {
 		r.run(append([]string{"bench", export}, strings.Fields(line)...)...).assertFails(t, message)
 		assert.NotContains(t, r.must("ls", "-a", export), "bench", line)
@@ -70,4 +72,22 @@ func TestBenchCleansUpAfterAFailure(t *testing.T) {
 	cancel()
 	assert.Equal(t, 1, (<-done).status)
 	assert.NotContains(t, r.must("ls", "-a", export), "bench")
+}
+
+func TestBenchRunsSmallFileWorksInAnyOrder(t *testing.T) {
+	r := newRig(t)
+	for _, works := range []string{"remove", "stat,readfile", "create,stat,create,remove,readfile"} {
+		// The large file would not fit on the server, so this also shows that it is not made.
+		out := r.must("bench", export, "--work", works, "--files", "7", "--block", "100", "--depth", "3", "--json")
+		var results []workload.Result
+		require.NoError(t, json.Unmarshal([]byte(out), &results))
+		var kinds []string
+		for _, got := range results {
+			kinds = append(kinds, string(got.Kind))
+			assert.EqualValues(t, 7, got.Calls)
+			assert.EqualValues(t, map[workload.Kind]int{"create": 700, "readfile": 700}[got.Kind], got.Bytes)
+		}
+		assert.Equal(t, works, strings.Join(kinds, ","))
+		assert.NotContains(t, r.must("ls", "-a", export), "bench")
+	}
 }

@@ -35,7 +35,7 @@ func Create(ctx context.Context, client *nfs.Client, name string, size int64) (*
 // On returns w with its Block reduced, if need be, to what one READ or WRITE of the client can move.
 func (w Work) On(client *nfs.Client) Work {
 	switch readSize, writeSize := client.Sizes(); w.Kind {
-	case Upload, Download, Getattr:
+	case Upload, Download, Getattr, CreateFiles, StatFiles, ReadFiles, RemoveFiles:
 	case Write:
 		w.Block = min(w.Block, writeSize)
 	default:

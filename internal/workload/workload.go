@@ -27,12 +27,25 @@ const (
 	// Upload and Download are one plain io.Copy of the whole file.
 	Upload   Kind = "upload"
 	Download Kind = "download"
+	// These four are done by name, once to each of many small files.
+	CreateFiles Kind = "create"
+	StatFiles   Kind = "stat"
+	ReadFiles   Kind = "readfile"
+	RemoveFiles Kind = "remove"
 )
+
+// Kinds lists the kinds for people to read.
+const Kinds = "write, read, upload, download, randread, getattr, create, stat, readfile or remove"
+
+// OnSmallFiles reports whether the work is done on [SmallFiles], and not on one [File].
+func (k Kind) OnSmallFiles() bool {
+	return k == CreateFiles || k == StatFiles || k == ReadFiles || k == RemoveFiles
+}
 
 // A Work is what one measurement does.
 type Work struct {
 	Kind Kind `json:"work"`
-	// Block is the bytes in each call, and Depth the number of goroutines that call.
+	// Block is the bytes in each call or small file, and Depth the number of goroutines that call.
 	Block int `json:"block"`
 	Depth int `json:"depth"`
 }
@@ -44,6 +57,7 @@ func Standard() []Work {
 	return []Work{
 		{Write, mebibyte, 8}, {Read, mebibyte, 8}, {Upload, 0, 1}, {Download, 0, 1},
 		{RandomRead, 4096, 1}, {Getattr, 0, 1}, {Getattr, 0, 32},
+		{CreateFiles, 4096, 16}, {StatFiles, 0, 16}, {ReadFiles, 4096, 16}, {RemoveFiles, 0, 16},
 	}
 }
 
@@ -51,14 +65,14 @@ func Standard() []Work {
 func Named(name string) ([]Work, error) {
 	works := slices.DeleteFunc(Standard(), func(w Work) bool { return string(w.Kind) != name })
 	if len(works) == 0 {
-		return nil, fmt.Errorf("unknown work %q; use write, read, upload, download, randread or getattr", name)
+		return nil, fmt.Errorf("unknown work %q; use %s", name, Kinds)
 	}
 	return works, nil
 }
 
 // Check reports whether a file of that size has a block for each goroutine.
 func (w Work) Check(size int64) error {
-	if int64(w.Block) > size/int64(w.Depth) {
+	if !w.Kind.OnSmallFiles() && int64(w.Block) > size/int64(w.Depth) {
 		return fmt.Errorf("the blocks in flight, %d × %d bytes, do not fit in a file of %d", w.Depth, w.Block, size)
 	}
 	return nil
