@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"io/fs"
 	"math"
 	"sync"
@@ -29,6 +30,9 @@ func (a *app) cpCommand() *cobra.Command {
 			"A file gets its name only once it is whole. Write ./a:b for a local name with a colon.",
 		Args: operands(2, math.MaxInt),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if c.Jobs < 1 || c.Jobs > copier.MaxJobs {
+				return usageError(cmd, fmt.Errorf("--jobs must be from 1 to %d, not %d", copier.MaxJobs, c.Jobs))
+			}
 			if archive {
 				c.Recursive, c.Preserve, c.HardLinks = true, true, true
 			}
@@ -47,6 +51,7 @@ func (a *app) cpCommand() *cobra.Command {
 	flags.BoolVarP(&archive, "archive", "a", false, "like -rp, and keep hard links")
 	flags.BoolVarP(&c.NoClobber, "no-clobber", "n", false, "leave existing files alone")
 	flags.BoolVarP(&c.Force, "force", "f", false, "replace a file that cannot be opened for writing")
+	flags.IntVarP(&c.Jobs, "jobs", "j", copier.DefaultJobs, "copy up to `N` files of a tree at a time")
 	flags.BoolVarP(&verbose, "verbose", "v", false, "name each file as it is done")
 	return cmd
 }

@@ -89,7 +89,10 @@ func (a *app) withPath(ctx context.Context, operand string, use func(copier.Path
 		p := pathOf(remote.remoteFile)
 		p.Follow = func() (copier.Path, error) {
 			end, err := remote.follow()
-			return pathOf(end), err
+			if err != nil {
+				return copier.Path{}, err
+			}
+			return pathOf(end), nil
 		}
 		return use(p)
 	})

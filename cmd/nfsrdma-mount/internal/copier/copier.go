@@ -3,6 +3,9 @@
 // It departs from cp(1) to keep two promises. A file is written under a temporary name and then renamed, so its
 // target is never partial. And a recursive copy follows no link at a name that the source chose, so a hostile source
 // cannot write outside the target.
+//
+// On a server it looks up only its operands, and works by handles below them. A small file takes CREATE, WRITE,
+// SETATTR and RENAME to a server, and one READ from a server.
 package copier
 
 import (
@@ -11,7 +14,15 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"sync"
 	"syscall"
+)
+
+const (
+	// DefaultJobs is the number of files of a tree that move at a time, unless [Copier.Jobs] says otherwise.
+	DefaultJobs = 64
+	// MaxJobs is the most that Jobs may be. A job holds at most three descriptors and a buffer of 256 KiB.
+	MaxJobs = 1024
 )
 
 // A Copier holds the flags of a copy and the callbacks that report its progress. The callbacks may be nil, except for
@@ -29,6 +40,8 @@ type Copier struct {
 	Force bool
 	// Umask is taken from the mode of each new file and directory.
 	Umask fs.FileMode
+	// Jobs is the most files of a tree that move at a time. Zero means [DefaultJobs].
+	Jobs int
 
 	// OnStart is told of each source, with its size or -1 if that is not known ahead.
 	OnStart func(source string, size int64)
@@ -38,6 +51,11 @@ type Copier struct {
 	OnCopied func(source, target string)
 	// OnError is required. It is told of each failure, after which the copy goes on with the next file.
 	OnError func(error)
+
+	// streams holds an element for each large file that is moving.
+	streams chan struct{}
+	// refusals has a key of type refusal for each owner that is not worth asking for again.
+	refusals *sync.Map
 }
 
 // A Target is the last operand of cp. It is not for concurrent use.
@@ -63,8 +81,11 @@ func NewTarget(ctx context.Context, p Path, sources int) (*Target, error) {
 	return nil, failed("copy several files to", p, err)
 }
 
-// Copy copies one source to or into the target.
+// Copy copies one source to or into the target. It is not for concurrent use.
 func (c *Copier) Copy(ctx context.Context, source Path, target *Target) {
+	if c.streams == nil {
+		c.streams, c.refusals = make(chan struct{}, maxStreams), new(sync.Map)
+	}
 	c.report(ctx, c.copyOperand(ctx, source, target))
 }
 

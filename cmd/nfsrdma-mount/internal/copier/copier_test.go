@@ -30,21 +30,18 @@ type fake struct {
 	open func(name string) io.Reader
 }
 
-func (f fake) ReadDir(ctx context.Context, name string) ([]fs.DirEntry, error) {
+func (f fake) ReadDir(ctx context.Context, dir *file) ([]fs.DirEntry, error) {
 	if f.list == nil {
-		return f.local.ReadDir(ctx, name)
+		return f.local.ReadDir(ctx, dir)
 	}
-	return f.list(name)
+	return f.list(dir.Name)
 }
 
-func (f fake) OpenFile(ctx context.Context, name string, flag int, perm fs.FileMode) (io.ReadWriteCloser, error) {
+func (f fake) Open(ctx context.Context, src *file) (io.ReadCloser, error) {
 	if f.open == nil {
-		return f.local.OpenFile(ctx, name, flag, perm)
+		return f.local.Open(ctx, src)
 	}
-	return struct {
-		io.ReadCloser
-		io.Writer
-	}{io.NopCloser(f.open(name)), io.Discard}, nil
+	return io.NopCloser(f.open(src.Name)), nil
 }
 
 func (f fake) src() Path {
@@ -83,6 +80,10 @@ func inFiles(t *testing.T, files ...string) {
 }
 
 func copyAll(ctx context.Context, c Copier, src Path, dst string) error {
+	return copyTo(ctx, c, src, Local(dst))
+}
+
+func copyTo(ctx context.Context, c Copier, src, dst Path) error {
 	var mu sync.Mutex
 	var all error
 	c.OnError = func(err error) {
@@ -90,7 +91,7 @@ func copyAll(ctx context.Context, c Copier, src Path, dst string) error {
 		defer mu.Unlock()
 		all = errors.Join(all, err)
 	}
-	target, err := NewTarget(ctx, Local(dst), 1)
+	target, err := NewTarget(ctx, dst, 1)
 	if err != nil {
 		return err
 	}
@@ -208,13 +209,18 @@ func TestLinksFromAnEarlierCopyAreNotFollowed(t *testing.T) {
 
 func TestEndlessBranchingDepthEndsTheCopy(t *testing.T) {
 	inFiles(t, "src/keep")
-	lists := 0
+	var lists atomic.Int32
+	entries := []fs.DirEntry{entryLike(t, "src", "a"), entryLike(t, "src", "b")}
 	source := fake{list: func(string) ([]fs.DirEntry, error) {
-		lists++
-		return []fs.DirEntry{entryLike(t, "src", "a"), entryLike(t, "src", "b")}, nil
+		lists.Add(1)
+		return entries, nil
 	}}
-	require.ErrorContains(t, copyAll(t.Context(), Copier{Recursive: true}, source.src(), "out"), "directories deep")
-	assert.Equal(t, maxDepth+1, lists)
+	c := Copier{Recursive: true, Jobs: 1}
+	require.ErrorContains(t, copyAll(t.Context(), c, source.src(), "out"), "directories deep")
+	assert.EqualValues(t, maxDepth+1, lists.Swap(0))
+	c.Jobs = 4
+	require.ErrorContains(t, copyAll(t.Context(), c, source.src(), "parallel"), "directories deep")
+	assert.LessOrEqual(t, int(lists.Load()), c.Jobs*(maxDepth+1), "each lister goes down only once")
 }
 
 func TestEndlessDepthWithLongNamesEndsTheCopy(t *testing.T) {
@@ -226,13 +232,13 @@ func TestEndlessDepthWithLongNamesEndsTheCopy(t *testing.T) {
 		}
 		return []fs.DirEntry{entryLike(t, "src", long+"a"), entryLike(t, "src", long+"b")}, nil
 	}}
-	require.ErrorContains(t, copyAll(t.Context(), Copier{Recursive: true}, source.src(), "out"), "too deep")
+	require.ErrorContains(t, copyAll(t.Context(), Copier{Recursive: true, Jobs: 1}, source.src(), "out"), "too deep")
 	assert.Equal(t, []string{long + "a"}, names(t, "out"))
 }
 
 func TestFilesOfATreeMoveSeveralAtATimeWithinABound(t *testing.T) {
 	var files []string
-	for i := range 3 * maxParallel {
+	for i := range 3 * DefaultJobs {
 		files = append(files, fmt.Sprintf("src/%d", i))
 	}
 	inFiles(t, files...)
@@ -245,7 +251,7 @@ func TestFilesOfATreeMoveSeveralAtATimeWithinABound(t *testing.T) {
 		}}
 		go func() { done <- copyAll(t.Context(), Copier{Recursive: true}, source.src(), "out") }()
 		synctest.Wait()
-		assert.EqualValues(t, maxParallel, started.Load())
+		assert.EqualValues(t, DefaultJobs, started.Load())
 		close(gate)
 		require.NoError(t, <-done)
 	})
@@ -255,11 +261,8 @@ func TestFilesOfATreeMoveSeveralAtATimeWithinABound(t *testing.T) {
 // protected refuses to open existing files for writing, as the system does for anyone but root.
 type protected struct{ local }
 
-func (p protected) OpenFile(ctx context.Context, name string, flag int, perm fs.FileMode) (io.ReadWriteCloser, error) {
-	if flag == os.O_WRONLY {
-		return nil, syscall.EACCES
-	}
-	return p.local.OpenFile(ctx, name, flag, perm)
+func (protected) OpenForWriting(context.Context, *file, int) (io.WriteCloser, error) {
+	return nil, syscall.EACCES
 }
 
 func TestWriteProtectedTargetNeedsForce(t *testing.T) {

@@ -5,26 +5,47 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
+	"sync"
 	"syscall"
 )
 
 // ErrClosedPipe means that the target is a pipe whose reader has left.
 var ErrClosedPipe = errors.New("the pipe is closed")
 
-// copyData opens both files and moves the bytes. On a server they are stable once it returns nil.
-func (c *Copier) copyData(ctx context.Context, src *file, dst Path, flag int, perm fs.FileMode) error {
-	r, err := src.FS.OpenFile(ctx, src.Name, os.O_RDONLY, 0)
+const (
+	// smallFile is the size below which a file is read whole, and then written in one piece.
+	smallFile = 256 << 10
+	// maxStreams bounds the other files that move at a time. They share the client's buffers for read-ahead and
+	// write-behind, and more of them would only leave fewer buffers to each.
+	maxStreams = 8
+)
+
+// buffers hold small files. Each job uses at most one at a time.
+var buffers = sync.Pool{New: func() any { return new([smallFile]byte) }}
+
+func (f *file) isSmall() bool { return f.info.Mode().IsRegular() && f.info.Size() < smallFile }
+
+// A wholeWriter has a faster way to take all that a file is to hold.
+type wholeWriter interface{ writeWhole(data []byte) error }
+
+// copyData opens src, then calls open for dst, and moves the bytes. On a server they are stable once it returns nil.
+func (c *Copier) copyData(ctx context.Context, src *file, dst Path, open func() (io.WriteCloser, error)) error {
+	move := c.transferSmall
+	if !src.isSmall() {
+		move = func(w io.Writer, r io.Reader, _ int64) error { return c.transfer(w, r) }
+		c.streams <- struct{}{} // Every holder gives up with ctx, so this wait ends with it too.
+		defer func() { <-c.streams }()
+	}
+	r, err := src.FS.Open(ctx, src)
 	if err != nil {
 		return failed("open", src.Path, err)
 	}
 	defer func() { _ = r.Close() }()
-	w, err := dst.FS.OpenFile(ctx, dst.Name, os.O_WRONLY|flag, perm)
+	w, err := open()
 	if err != nil {
 		return failed("create", dst, err)
 	}
-	err = c.transfer(w, r)
+	err = move(w, r, src.info.Size())
 	if closeErr := w.Close(); err == nil {
 		err = closeErr
 	}
@@ -32,6 +53,40 @@ func (c *Copier) copyData(ctx context.Context, src *file, dst Path, flag int, pe
 		return fmt.Errorf("cannot copy '%s' to '%s': %w", src.Label, dst.Label, Reason(err))
 	}
 	return nil
+}
+
+// transferSmall copies a file that had the given size when it was listed. It may have another by now.
+func (c *Copier) transferSmall(w io.Writer, r io.Reader, size int64) error {
+	buf := buffers.Get().(*[smallFile]byte) //nolint:forcetypeassert // The pool holds nothing else.
+	defer buffers.Put(buf)
+	data, err := fill(r, buf[:size+1]) // The extra byte shows whether the file has grown.
+	if err != nil {
+		return err
+	}
+	grown := int64(len(data)) > size
+	if whole, ok := w.(wholeWriter); ok && !grown {
+		c.count(len(data))
+		return whole.writeWhole(data)
+	}
+	if _, err := (countingWriter{w, c}).Write(data); err != nil || !grown {
+		return err
+	}
+	_, err = io.CopyBuffer(countingWriter{w, c}, struct{ io.Reader }{r}, buf[:])
+	return err
+}
+
+// fill reads until buf is full or r ends. Unlike [io.ReadFull], it cannot mistake an error of r for its end.
+func fill(r io.Reader, buf []byte) (data []byte, err error) {
+	filled := 0
+	for filled < len(buf) && err == nil {
+		var n int
+		n, err = r.Read(buf[filled:])
+		filled += n
+	}
+	if err == io.EOF { //nolint:errorlint // A transport's error that wraps io.EOF is not the end of the file.
+		err = nil
+	}
+	return buf[:filled], err
 }
 
 // transfer copies the bytes. A file on a server drives the copy, so that its pipelined buffers are used, and the bytes

@@ -6,32 +6,35 @@ import (
 	"io/fs"
 	"strings"
 	"time"
+
+	"github.com/nfsrdma/nfsrdma/nfs"
 )
 
-// An FS is one side of a copy. Its methods follow package os.
+// An FS is one side of a copy. Its methods follow package os, and their reads and writes end with ctx.
+// Those that take a file, and not a Path, need no lookup on a server.
 type FS interface {
-	Stat(ctx context.Context, name string) (fs.FileInfo, error)
-	Lstat(ctx context.Context, name string) (fs.FileInfo, error)
-	ReadDir(ctx context.Context, name string) ([]fs.DirEntry, error)
-	Readlink(ctx context.Context, name string) (string, error)
-	// OpenFile opens a file whose reads and writes end with ctx.
-	OpenFile(ctx context.Context, name string, flag int, perm fs.FileMode) (io.ReadWriteCloser, error)
+	Stat(ctx context.Context, p Path) (fs.FileInfo, error)
+	Lstat(ctx context.Context, p Path) (fs.FileInfo, error)
+	ReadDir(ctx context.Context, dir *file) ([]fs.DirEntry, error)
+	Readlink(ctx context.Context, link *file) (string, error)
+	Open(ctx context.Context, f *file) (io.ReadCloser, error)
+	// OpenForWriting opens a file that exists. The flag is zero or O_TRUNC.
+	OpenForWriting(ctx context.Context, f *file, flag int) (io.WriteCloser, error)
 
-	Mkdir(ctx context.Context, name string, perm fs.FileMode) error
-	Symlink(ctx context.Context, text, name string) error
-	Link(ctx context.Context, oldName, newName string) error
-	Rename(ctx context.Context, oldName, newName string) error
-	Remove(ctx context.Context, name string) error
-	Chmod(ctx context.Context, name string, mode fs.FileMode) error
-	Chown(ctx context.Context, name string, uid, gid int) error
-	Chtimes(ctx context.Context, name string, atime, mtime time.Time) error
-	// Lchown and Lchtimes change a symbolic link itself.
-	Lchown(ctx context.Context, name string, uid, gid int) error
-	Lchtimes(ctx context.Context, name string, atime, mtime time.Time) error
+	// CreateTemp makes a regular file under a random name, which nobody else can have chosen.
+	CreateTemp(ctx context.Context, temp Path, perm fs.FileMode) (*file, io.WriteCloser, error)
+	Mkdir(ctx context.Context, p Path, perm fs.FileMode) (*file, error)
+	Symlink(ctx context.Context, text string, p Path) (*file, error)
+	Link(ctx context.Context, first, p Path) error
+	// Rename gives a file another name in the same directory.
+	Rename(ctx context.Context, from, to Path) error
+	Remove(ctx context.Context, p Path) error
 
+	// change sets attributes of f, which may be a symbolic link. It sets nothing else if the owner is refused.
+	change(ctx context.Context, f *file, to change) error
 	// inode extracts the details that depend on the file system from a FileInfo that this FS returned.
 	inode(fs.FileInfo) inode
-	// confine returns dir as the top of a tree to write into, and a function that releases it.
+	// confine returns a path for dir that nothing below it can lead out of, and a function that releases it.
 	confine(dir Path) (top Path, release func(), err error)
 }
 
@@ -42,10 +45,10 @@ type identity struct {
 }
 
 type inode struct {
-	id       identity
-	links    uint64
-	uid, gid int
-	atime    time.Time
+	owner
+	id    identity
+	links uint64
+	atime time.Time
 }
 
 // A Path is a file on one side of a copy.
@@ -59,14 +62,24 @@ type Path struct {
 	// Follow, if set, returns where the path leads if it is a symbolic link, and else the same file.
 	// An operand on a server needs it, because a link there may lead out of what FS can reach.
 	Follow func() (Path, error)
+
+	// On a server, handle is that of the file and parent that of its directory, once they are known. They take the
+	// place of Name, which costs a call for each directory in it.
+	handle, parent nfs.Handle
 }
 
 // child returns the path of an entry of p. It does not clean the result, because only the file system knows what
 // "link/.." means.
 func (p Path) child(name string) Path {
 	join := func(dir string) string { return strings.TrimRight(dir, "/") + "/" + name }
-	return Path{FS: p.FS, Name: join(p.Name), Label: join(p.Label), Base: name}
+	child := Path{FS: p.FS, Name: join(p.Name), Label: join(p.Label), Base: name}
+	if !isDots(name) { // A server is never asked for "..", which could lead out of the export.
+		child.parent = p.handle
+	}
+	return child
 }
+
+func isDots(name string) bool { return name == "." || name == ".." }
 
 // beside returns the name of another entry of the directory that holds p.
 func (p Path) beside(name string) string {
@@ -82,6 +95,12 @@ type file struct {
 	info fs.FileInfo
 }
 
+// with returns the file at p that info describes.
+func (p Path) with(info fs.FileInfo) *file {
+	p.handle = handleOf(info)
+	return &file{p, info}
+}
+
 func (p Path) stat(ctx context.Context, follow bool) (*file, error) {
 	if follow && p.Follow != nil {
 		end, err := p.Follow()
@@ -94,11 +113,11 @@ func (p Path) stat(ctx context.Context, follow bool) (*file, error) {
 	if follow {
 		stat = p.FS.Stat
 	}
-	info, err := stat(ctx, p.Name)
+	info, err := stat(ctx, p)
 	if err != nil {
 		return nil, err
 	}
-	return &file{p, info}, nil
+	return p.with(info), nil
 }
 
 func (f *file) inode() inode { return f.FS.inode(f.info) }

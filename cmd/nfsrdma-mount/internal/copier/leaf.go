@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -31,7 +32,7 @@ func (c *Copier) copyLeaf(ctx context.Context, src *file, dst Path, old *file) e
 		case old == nil || old.isLink():
 			return c.copyFile(ctx, src, dst, nil)
 		case !old.info.Mode().IsRegular():
-			return c.writeInPlace(ctx, src, dst)
+			return c.writeInPlace(ctx, src, old)
 		}
 		return c.copyFile(ctx, src, dst, old)
 	})
@@ -68,7 +69,7 @@ func (c *Copier) copyThroughLink(ctx context.Context, src, link *file) error {
 		return failed("stat", link.Path, err)
 	}
 	if end.info.Mode().IsRegular() && !src.is(end) {
-		if err := checkWritable(ctx, end.Path); err != nil && c.Force {
+		if err := checkWritable(ctx, end); err != nil && c.Force {
 			// -f removes the name that it was given, and not the protected file.
 			return c.copyLeaf(ctx, src, link.Path, link)
 		} else if err != nil {
@@ -80,7 +81,7 @@ func (c *Copier) copyThroughLink(ctx context.Context, src, link *file) error {
 			return c.copyLeaf(ctx, src, link.Path, link)
 		}
 		if isDescriptor(link.Path) || !end.info.Mode().IsRegular() {
-			return c.put(src, end.Path, end, func() error { return c.writeInPlace(ctx, src, end.Path) })
+			return c.put(src, end.Path, end, func() error { return c.writeInPlace(ctx, src, end) })
 		}
 		if link, err = followOnce(ctx, link); err != nil {
 			return failed("stat", end.Path, err)
@@ -93,12 +94,12 @@ func followOnce(ctx context.Context, link *file) (*file, error) {
 	if link.Follow != nil {
 		return link.stat(ctx, true)
 	}
-	text, err := link.FS.Readlink(ctx, link.Name)
+	text, err := link.FS.Readlink(ctx, link)
 	if err != nil {
 		return nil, err
 	}
-	next := link.Path
-	if next.Name = text; !path.IsAbs(text) {
+	next := Path{FS: link.FS, Name: text, Label: link.Label}
+	if !path.IsAbs(text) {
 		next.Name = link.beside(text)
 	}
 	return next.stat(ctx, false)
@@ -111,8 +112,9 @@ func isDescriptor(p Path) bool {
 }
 
 // writeInPlace is for devices and pipes, which a rename would destroy.
-func (c *Copier) writeInPlace(ctx context.Context, src *file, dst Path) error {
-	return c.copyData(ctx, src, dst, os.O_TRUNC, 0)
+func (c *Copier) writeInPlace(ctx context.Context, src, dst *file) error {
+	open := func() (io.WriteCloser, error) { return dst.FS.OpenForWriting(ctx, dst, os.O_TRUNC) }
+	return c.copyData(ctx, src, dst.Path, open)
 }
 
 // copyFile copies a regular file to dst. old is the regular file that is at dst now, or nil.
@@ -121,7 +123,7 @@ func (c *Copier) copyFile(ctx context.Context, src *file, dst Path, old *file) e
 		old = nil // cp -a unlinks such a file instead of writing to it, so its mode does not protect it.
 	}
 	if old != nil {
-		if err := checkWritable(ctx, dst); err != nil {
+		if err := checkWritable(ctx, old); err != nil {
 			if !c.Force {
 				return failed("overwrite", dst, err)
 			}
@@ -129,51 +131,54 @@ func (c *Copier) copyFile(ctx context.Context, src *file, dst Path, old *file) e
 		}
 	}
 	mode := src.info.Mode().Perm() &^ c.Umask
-	plain := !c.Preserve && old == nil && mode&0o200 != 0
-	return replace(ctx, dst, func(temp Path) error {
-		if plain {
-			return c.copyData(ctx, src, temp, os.O_CREATE|os.O_EXCL, mode)
-		}
-		if err := c.copyData(ctx, src, temp, os.O_CREATE|os.O_EXCL, 0o600); err != nil {
-			return err
-		}
+	perm := fs.FileMode(0o600)
+	if !c.Preserve && old == nil && mode&0o200 != 0 {
+		perm = mode
+	}
+	return replace(ctx, dst, func(temp Path) (Path, error) {
+		var made *file
+		err := c.copyData(ctx, src, temp, func() (w io.WriteCloser, err error) {
+			made, w, err = temp.FS.CreateTemp(ctx, temp, perm)
+			return w, err
+		})
 		switch {
+		case err != nil:
+			return temp, err
 		case c.Preserve:
-			if old != nil {
-				// The old group stays if the source's cannot be given.
-				_ = temp.FS.Chown(ctx, temp.Name, -1, old.inode().gid)
-			}
-			return preserve(ctx, src, temp)
+			err = c.preserve(ctx, src, made, old)
 		case old != nil:
-			takeOwner(ctx, old, temp)
-			return setMode(ctx, temp, old.info.Mode()&^setIDBits)
+			err = c.inherit(ctx, old, made)
+		case perm != mode:
+			err = set(ctx, made, change{mode: &mode})
 		}
-		return setMode(ctx, temp, mode)
+		return made.Path, err
 	})
 }
 
 // checkWritable fails for a write-protected file, which the rename would otherwise replace.
-func checkWritable(ctx context.Context, p Path) error {
-	f, err := p.FS.OpenFile(ctx, p.Name, os.O_WRONLY, 0)
+func checkWritable(ctx context.Context, f *file) error {
+	w, err := f.FS.OpenForWriting(ctx, f, 0)
 	if err != nil {
 		return err
 	}
-	return f.Close()
+	return w.Close()
 }
 
 func (c *Copier) copyLink(ctx context.Context, src *file, dst Path, old *file) error {
-	text, err := src.FS.Readlink(ctx, src.Name)
+	text, err := src.FS.Readlink(ctx, src)
 	if err != nil {
 		return failed("read symbolic link", src.Path, err)
 	}
-	create := func(p Path) error {
-		if err := p.FS.Symlink(ctx, text, p.Name); err != nil || !c.Preserve {
-			return failed("create symbolic link", p, err)
+	create := func(p Path) (Path, error) {
+		made, err := p.FS.Symlink(ctx, text, p)
+		if err != nil || !c.Preserve {
+			return p, failed("create symbolic link", p, err)
 		}
-		return preserve(ctx, src, p)
+		return made.Path, c.preserve(ctx, src, made, nil)
 	}
 	if old == nil {
-		return create(dst)
+		_, err := create(dst)
+		return err
 	}
 	if end, err := src.stat(ctx, true); err == nil && end.is(old) {
 		return sameFile(src, dst) // The link would take the place of the only copy of its data.
@@ -185,13 +190,12 @@ func (c *Copier) copyLink(ctx context.Context, src *file, dst Path, old *file) e
 }
 
 // replace calls create to make a file under a temporary name. It then renames that to dst, or removes it after an
-// error.
-func replace(ctx context.Context, dst Path, create func(temp Path) error) error {
-	temp := dst
-	temp.Name = dst.beside(".nfsrdma-" + rand.Text()) // Without the target's name, which may fill NAME_MAX.
-	err := create(temp)
+// error. create returns temp with any handles that it has learned.
+func replace(ctx context.Context, dst Path, create func(temp Path) (Path, error)) error {
+	name := dst.beside(".nfsrdma-" + rand.Text()) // Without the target's name, which may fill NAME_MAX.
+	temp, err := create(Path{FS: dst.FS, Name: name, Label: dst.Label, parent: dst.parent})
 	if err == nil {
-		err = failed("create", dst, dst.FS.Rename(ctx, temp.Name, dst.Name))
+		err = failed("create", dst, dst.FS.Rename(ctx, temp, dst))
 	}
 	if err != nil {
 		discard(ctx, temp)
@@ -203,5 +207,5 @@ func replace(ctx context.Context, dst Path, create func(temp Path) error) error 
 func discard(ctx context.Context, temp Path) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 	defer cancel()
-	_ = temp.FS.Remove(ctx, temp.Name) // It may never have been made, and the first error is the one to tell.
+	_ = temp.FS.Remove(ctx, temp) // It may never have been made, and the first error is the one to tell.
 }

@@ -2,12 +2,12 @@ package copier
 
 import (
 	"context"
+	"errors"
 	"io"
 	"io/fs"
 	"os"
 	"path"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -28,68 +28,84 @@ func pick[F any](l local, free, confined F) F {
 	return confined
 }
 
-func (l local) Stat(_ context.Context, name string) (fs.FileInfo, error) {
-	return pick(l, os.Stat, l.root.Stat)(name)
+func (l local) Stat(_ context.Context, p Path) (fs.FileInfo, error) {
+	return pick(l, os.Stat, l.root.Stat)(p.Name)
 }
 
-func (l local) Lstat(_ context.Context, name string) (fs.FileInfo, error) {
-	return pick(l, os.Lstat, l.root.Lstat)(name)
+func (l local) Lstat(_ context.Context, p Path) (fs.FileInfo, error) {
+	return pick(l, os.Lstat, l.root.Lstat)(p.Name)
 }
 
-func (l local) ReadDir(_ context.Context, name string) ([]fs.DirEntry, error) {
-	return pick(l, os.ReadDir, func(name string) ([]fs.DirEntry, error) { return fs.ReadDir(l.root.FS(), name) })(name)
+func (l local) ReadDir(_ context.Context, dir *file) ([]fs.DirEntry, error) {
+	confined := func(name string) ([]fs.DirEntry, error) { return fs.ReadDir(l.root.FS(), name) }
+	return pick(l, os.ReadDir, confined)(dir.Name)
 }
 
-func (l local) Readlink(_ context.Context, name string) (string, error) {
-	return pick(l, os.Readlink, l.root.Readlink)(name)
+func (l local) Readlink(_ context.Context, link *file) (string, error) {
+	return pick(l, os.Readlink, l.root.Readlink)(link.Name)
 }
 
-func (l local) Mkdir(_ context.Context, name string, perm fs.FileMode) error {
-	if perm&fs.ModeSticky != 0 { // An os.Root refuses this bit.
-		return l.at(name, func(dir int, name string) error {
+func (l local) Mkdir(ctx context.Context, p Path, perm fs.FileMode) (_ *file, err error) {
+	if perm&fs.ModeSticky == 0 {
+		err = pick(l, os.Mkdir, l.root.Mkdir)(p.Name, perm)
+	} else { // An os.Root refuses this bit.
+		err = l.at(p.Name, func(dir int, name string) error {
 			return unix.Mkdirat(dir, name, uint32(perm.Perm())|unix.S_ISVTX)
 		})
 	}
-	return pick(l, os.Mkdir, l.root.Mkdir)(name, perm)
+	if err != nil {
+		return nil, err
+	}
+	return p.stat(ctx, false)
 }
 
-func (l local) Symlink(_ context.Context, text, name string) error {
-	return pick(l, os.Symlink, l.root.Symlink)(text, name)
+func (l local) Symlink(ctx context.Context, text string, p Path) (*file, error) {
+	if err := pick(l, os.Symlink, l.root.Symlink)(text, p.Name); err != nil {
+		return nil, err
+	}
+	return p.stat(ctx, false)
 }
 
-func (l local) Link(_ context.Context, oldName, newName string) error {
-	return pick(l, os.Link, l.root.Link)(oldName, newName)
+func (l local) Link(_ context.Context, first, p Path) error {
+	return pick(l, os.Link, l.root.Link)(first.Name, p.Name)
 }
 
-func (l local) Rename(_ context.Context, oldName, newName string) error {
-	return pick(l, os.Rename, l.root.Rename)(oldName, newName)
+func (l local) Rename(_ context.Context, from, to Path) error {
+	return pick(l, os.Rename, l.root.Rename)(from.Name, to.Name)
 }
 
-func (l local) Remove(_ context.Context, name string) error {
-	return pick(l, os.Remove, l.root.Remove)(name)
+func (l local) Remove(_ context.Context, p Path) error {
+	return pick(l, os.Remove, l.root.Remove)(p.Name)
 }
 
-func (l local) Chmod(_ context.Context, name string, mode fs.FileMode) error {
-	return pick(l, os.Chmod, l.root.Chmod)(name, mode)
-}
-
-func (l local) Chown(_ context.Context, name string, uid, gid int) error {
-	return pick(l, os.Chown, l.root.Chown)(name, uid, gid)
-}
-
-func (l local) Chtimes(_ context.Context, name string, atime, mtime time.Time) error {
-	return pick(l, os.Chtimes, l.root.Chtimes)(name, atime, mtime)
-}
-
-func (l local) Lchown(_ context.Context, name string, uid, gid int) error {
-	return pick(l, os.Lchown, l.root.Lchown)(name, uid, gid)
-}
-
-func (l local) Lchtimes(_ context.Context, name string, atime, mtime time.Time) error {
-	times := []unix.Timespec{unix.NsecToTimespec(atime.UnixNano()), unix.NsecToTimespec(mtime.UnixNano())}
-	return l.at(name, func(dir int, name string) error {
+func (l local) change(_ context.Context, f *file, to change) error {
+	if to.uid != nil || to.gid != nil {
+		if err := pick(l, os.Lchown, l.root.Lchown)(f.Name, chownID(to.uid), chownID(to.gid)); err != nil {
+			return err
+		}
+	}
+	if to.mode != nil {
+		if err := pick(l, os.Chmod, l.root.Chmod)(f.Name, *to.mode&(fs.ModePerm|specialBits)); err != nil {
+			return err
+		}
+	}
+	switch {
+	case to.mtime.IsZero():
+		return nil
+	case !f.isLink():
+		return pick(l, os.Chtimes, l.root.Chtimes)(f.Name, to.atime, to.mtime)
+	}
+	times := []unix.Timespec{unix.NsecToTimespec(to.atime.UnixNano()), unix.NsecToTimespec(to.mtime.UnixNano())}
+	return l.at(f.Name, func(dir int, name string) error {
 		return unix.UtimesNanoAt(dir, name, times, unix.AT_SYMLINK_NOFOLLOW)
 	})
+}
+
+func chownID(id *uint32) int {
+	if id == nil {
+		return -1
+	}
+	return int(*id)
 }
 
 // at makes a system call that os.Root lacks. The call must not follow a symbolic link at the name that it is given.
@@ -105,19 +121,42 @@ func (l local) at(name string, call func(dir int, name string) error) error {
 	return call(int(dir.Fd()), path.Base(name))
 }
 
-func (l local) OpenFile(ctx context.Context, name string, flag int, perm fs.FileMode) (io.ReadWriteCloser, error) {
-	open := func() (*os.File, error) { return pick(l, os.OpenFile, l.root.OpenFile)(name, flag, perm) }
-	var f *os.File
-	var err error
-	if flag&os.O_EXCL != 0 {
-		f, err = open() // A new file must exist by the time its maker cleans up.
-	} else {
-		f, err = openUntilDone(ctx, open)
+func (l local) Open(ctx context.Context, f *file) (io.ReadCloser, error) {
+	return l.open(ctx, f, os.O_RDONLY)
+}
+
+func (l local) OpenForWriting(ctx context.Context, f *file, flag int) (io.WriteCloser, error) {
+	return l.open(ctx, f, os.O_WRONLY|flag)
+}
+
+// CreateTemp does not give up with ctx, because a new file must exist by the time its maker cleans up.
+func (l local) CreateTemp(ctx context.Context, temp Path, perm fs.FileMode) (*file, io.WriteCloser, error) {
+	f, err := pick(l, os.OpenFile, l.root.OpenFile)(temp.Name, os.O_WRONLY|os.O_CREATE|os.O_EXCL|unix.O_NONBLOCK, perm)
+	if err != nil {
+		return nil, nil, err
+	}
+	info, err := f.Stat()
+	if err != nil {
+		return nil, nil, errors.Join(err, f.Close())
+	}
+	return temp.with(info), closeWith(ctx, f), nil
+}
+
+func (l local) open(ctx context.Context, f *file, flag int) (io.ReadWriteCloser, error) {
+	open := pick(l, os.OpenFile, l.root.OpenFile)
+	var opened *os.File
+	var err error = unix.EWOULDBLOCK
+	if f.info.Mode().IsRegular() {
+		// O_NONBLOCK saves a goroutine, and four calls of fcntl in package os. It fails only if someone holds a lease.
+		opened, err = open(f.Name, flag|unix.O_NONBLOCK, 0)
+	}
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		opened, err = openUntilDone(ctx, func() (*os.File, error) { return open(f.Name, flag, 0) })
 	}
 	if err != nil {
 		return nil, err
 	}
-	return localFile{f, context.AfterFunc(ctx, func() { _ = f.Close() })}, nil
+	return closeWith(ctx, opened), nil
 }
 
 // openUntilDone gives up with ctx, because opening a FIFO waits for its other end.
@@ -149,6 +188,10 @@ type localFile struct {
 	stop func() bool
 }
 
+func closeWith(ctx context.Context, f *os.File) localFile {
+	return localFile{f, context.AfterFunc(ctx, func() { _ = f.Close() })}
+}
+
 func (f localFile) Close() error {
 	f.stop()
 	return f.ReadWriteCloser.Close()
@@ -162,7 +205,7 @@ func (local) inode(info fs.FileInfo) inode {
 	}
 	return inode{
 		id:    identity{device: uint64(st.Dev), file: st.Ino},
-		links: uint64(st.Nlink), uid: int(st.Uid), gid: int(st.Gid), atime: accessTime(st),
+		links: uint64(st.Nlink), owner: owner{st.Uid, st.Gid}, atime: accessTime(st),
 	}
 }
 

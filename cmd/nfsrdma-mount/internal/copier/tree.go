@@ -1,65 +1,83 @@
 package copier
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
+	"slices"
 	"strings"
-	"syscall"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 )
 
-const (
-	// maxParallel bounds the files under way, and with them the descriptors and buffers in use.
-	maxParallel = 8
-	// maxDepth stops a server that makes up directories without end.
-	maxDepth = 256
-)
-
-// A tree is one recursive copy. One goroutine walks it and makes its directories; others copy its files.
+// A tree is one recursive copy. It has three stages, and each runs many jobs at a time: the walk, which makes the
+// directories and copies the files that have one name; the files that have several; and the directories' attributes.
 type tree struct {
 	*Copier
-	top   *file // the target
-	files errgroup.Group
-	// unfinished holds the directories that get their attributes once their files are in, children first.
-	unfinished []directory
-	// linked maps each source that has several names to its first copy.
-	linked map[identity]Path
+	top *file // the target
+
+	mu sync.Mutex
+	// linked holds the names of each source that has several.
+	linked map[identity][]hardLink
+	// unfinished holds, for each depth, the directories that get their attributes once their files are in.
+	unfinished [maxDepth + 1][]*directory
 }
 
+// A directory is the visitor that copies one directory of a tree.
 type directory struct {
-	src   *file
-	dst   Path
-	isNew bool
+	*tree
+	src, dst *file
+	depth    int
+	isNew    bool
+	// inside reaches the files of dst without passing through the directories above. It is valid until release.
+	inside  Path
+	release func()
+}
+
+type hardLink struct {
+	src *file
+	dir *directory
 }
 
 func (c *Copier) copyTree(ctx context.Context, src *file, dst Path) error {
 	if err := refuseIntoItself(ctx, src, dst); err != nil {
 		return err
 	}
-	dir, err := c.makeDirectory(ctx, src, dst)
+	made, isNew, err := c.makeDirectory(ctx, src, dst)
 	if err != nil {
 		return err
 	}
-	top, release, err := dst.FS.confine(dst)
+	top, release, err := dst.FS.confine(made.Path)
 	if err != nil {
 		return failed("open", dst, err)
 	}
 	defer release()
-	dir.dst = top
-	t := &tree{Copier: c, linked: map[identity]Path{}}
-	if t.top, err = top.stat(ctx, true); err != nil {
-		return failed("stat", dst, err)
+	t := &tree{Copier: c, top: &file{top, made.info}, linked: map[identity][]hardLink{}}
+	dir := &directory{tree: t, src: src, dst: t.top, isNew: isNew, inside: top, release: func() {}}
+	dir.finishLater()
+	jobs := cmp.Or(c.Jobs, DefaultJobs)
+	err = walk(ctx, src, dir, jobs, func(err error) { c.report(ctx, err) })
+	inParallel(ctx, jobs, slices.Collect(maps.Values(t.linked)), t.copyLinked)
+	for _, level := range slices.Backward(t.unfinished[:]) { // A finished directory may not let the user through.
+		inParallel(ctx, jobs, level, t.finishDirectory)
 	}
-	t.files.SetLimit(maxParallel)
-	err = t.walk(ctx, dir, 0)
-	_ = t.files.Wait() // Each file reports its own error.
-	for _, dir := range t.unfinished {
-		c.report(ctx, c.finishDirectory(ctx, dir))
+	if errors.Is(err, errTooDeep) {
+		return fmt.Errorf("giving up on '%s': %w", dst.Label, err)
 	}
 	return err
+}
+
+func inParallel[T any](ctx context.Context, jobs int, items []T, do func(context.Context, T)) {
+	var group errgroup.Group
+	group.SetLimit(jobs)
+	for _, item := range items {
+		group.Go(func() error { do(ctx, item); return nil })
+	}
+	_ = group.Wait() // Each item reports its own errors.
 }
 
 // refuseIntoItself fails if src is dst or one of its ancestors, since such a copy would never end.
@@ -69,6 +87,9 @@ func refuseIntoItself(ctx context.Context, src *file, dst Path) error {
 		return sameFile(src, dst)
 	} else if err != nil {
 		at, err = Path{FS: dst.FS, Name: dst.beside(".")}.stat(ctx, true)
+	}
+	if err == nil && at.inode().id.server != src.inode().id.server {
+		return nil // No ancestor can be src, and on a server each would cost a walk of its own.
 	}
 	for depth := 0; err == nil && depth < maxDepth; depth++ {
 		if at.is(src) {
@@ -87,141 +108,116 @@ func intoItself(src *file, dst Path) error {
 }
 
 // makeDirectory makes dst, or accepts a directory that is there. It never accepts a link to one.
-func (c *Copier) makeDirectory(ctx context.Context, src *file, dst Path) (directory, error) {
-	err := dst.FS.Mkdir(ctx, dst.Name, c.directoryMode(src)|0o700)
+func (c *Copier) makeDirectory(ctx context.Context, src *file, dst Path) (dir *file, isNew bool, _ error) {
+	dir, err := dst.FS.Mkdir(ctx, dst, c.directoryMode(src)|0o700)
 	if err == nil {
 		c.copied(src, dst)
-		return directory{src, dst, true}, nil
+		return dir, true, nil
 	}
-	old, statErr := dst.stat(ctx, false)
+	dir, statErr := dst.stat(ctx, false)
 	switch {
 	case statErr != nil:
-		return directory{}, failed("create directory", dst, err)
-	case !old.info.IsDir():
-		return directory{}, fmt.Errorf("cannot overwrite non-directory '%s' with directory '%s'", dst.Label, src.Label)
+		return nil, false, failed("create directory", dst, err)
+	case !dir.info.IsDir():
+		return nil, false, fmt.Errorf("cannot overwrite non-directory '%s' with directory '%s'", dst.Label, src.Label)
 	}
-	return directory{src, dst, false}, nil
+	return dir, false, nil
+}
+
+// finishLater notes d for finishDirectory, if that has anything to do.
+func (d *directory) finishLater() {
+	if d.Preserve || d.isNew && d.directoryMode(d.src)&0o700 != 0o700 {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.unfinished[d.depth] = append(d.unfinished[d.depth], d)
+	}
 }
 
 // finishDirectory takes back the rights that filling the directory needed.
-func (c *Copier) finishDirectory(ctx context.Context, dir directory) error {
-	if c.Preserve {
-		return preserve(ctx, dir.src, dir.dst)
+func (t *tree) finishDirectory(ctx context.Context, d *directory) {
+	if t.Preserve {
+		t.report(ctx, t.preserve(ctx, d.src, d.dst, nil))
+	} else {
+		t.report(ctx, set(ctx, d.dst, change{mode: withPermissions(d.dst, t.directoryMode(d.src))}))
 	}
-	return setPermissions(ctx, dir.dst, c.directoryMode(dir.src))
 }
 
 func (c *Copier) directoryMode(src *file) fs.FileMode {
 	return src.info.Mode() & (fs.ModePerm | fs.ModeSticky) &^ c.Umask
 }
 
-// walk copies what is in dir. It returns only the errors that end the whole tree, and reports the others.
-func (t *tree) walk(ctx context.Context, dir directory, depth int) error {
-	entries, err := dir.src.FS.ReadDir(ctx, dir.src.Name)
-	if errors.Is(err, syscall.ENAMETOOLONG) { // Long names would otherwise keep an endless tree short of maxDepth.
-		return fmt.Errorf("giving up on '%s': the source is too deep: %w", t.top.Label, Reason(err))
+func (d *directory) enter(ctx context.Context, src *file) (visitor, error) {
+	dst := d.dst.child(src.Base)
+	if src.is(d.top) {
+		return nil, intoItself(src, dst)
 	}
-	t.report(ctx, failed("read directory", dir.src.Path, err))
-	seen := make(map[string]bool, len(entries))
-	for _, entry := range entries {
-		if ctx.Err() != nil {
-			return ctx.Err()
-		}
-		src, err := admit(dir.src.Path, entry, seen)
+	sub := &directory{tree: d.tree, src: src, depth: d.depth + 1}
+	var err error
+	if sub.dst, sub.isNew, err = d.makeDirectory(ctx, src, dst); err == nil {
+		sub.finishLater()
+		sub.inside, sub.release, err = dst.FS.confine(sub.dst.Path)
+		err = failed("open", dst, err)
+	}
+	if err != nil {
+		d.report(ctx, err)
+		return nil, nil //nolint:nilnil // The walk goes on without this directory.
+	}
+	return sub, nil
+}
+
+func (d *directory) visit(ctx context.Context, src *file) {
+	if inode := src.inode(); d.HardLinks && inode.links > 1 {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.linked[inode.id] = append(d.linked[inode.id], hardLink{src, d})
+		return
+	}
+	dst := d.inside.child(src.Base)
+	old, err := d.existing(ctx, dst)
+	if err == nil {
+		err = d.copyLeaf(ctx, src, dst, old)
+	}
+	d.report(ctx, err)
+}
+
+func (d *directory) visited() { d.release() }
+
+// existing returns what is at dst, an entry of d, or nil.
+func (d *directory) existing(ctx context.Context, dst Path) (old *file, err error) {
+	if !d.isNew {
+		old, err = existing(ctx, dst)
+	}
+	return old, err
+}
+
+// copyLinked copies the first name of a file, and links its other names to that copy.
+func (t *tree) copyLinked(ctx context.Context, names []hardLink) {
+	slices.SortFunc(names, func(a, b hardLink) int { // The walk finds them in no fixed order.
+		return slices.Compare(strings.Split(a.src.Name, "/"), strings.Split(b.src.Name, "/"))
+	})
+	var first *Path
+	for _, name := range names {
+		dst := name.dir.dst.child(name.src.Base)
+		old, err := name.dir.existing(ctx, dst)
 		switch {
+		case ctx.Err() != nil:
+			return
 		case err != nil:
-			t.report(ctx, err)
-		case !src.info.IsDir():
-			t.startLeaf(ctx, src, dir)
+		case first != nil && (old == nil || isReplaced(old)):
+			err = t.put(name.src, dst, old, func() error { return makeHardLink(ctx, *first, dst) })
 		default:
-			if err := t.descend(ctx, src, dir.dst.child(src.Base), depth+1); err != nil {
-				return err
+			err = t.copyLeaf(ctx, name.src, dst, old)
+			if err == nil && (old == nil || !t.NoClobber && isReplaced(old)) {
+				first = &dst
 			}
 		}
-	}
-	if t.Preserve || dir.isNew && t.directoryMode(dir.src)&0o700 != 0o700 {
-		t.unfinished = append(t.unfinished, dir)
-	}
-	return nil
-}
-
-// admit turns an entry into a source, unless its name could lead somewhere else than to a new entry of the target.
-func admit(dir Path, entry fs.DirEntry, seen map[string]bool) (*file, error) {
-	name := entry.Name()
-	if name == "" || name == "." || name == ".." || strings.ContainsAny(name, "/\x00") {
-		return nil, fmt.Errorf("omitting illegal name '%s' in '%s'", name, dir.Label)
-	}
-	if seen[name] {
-		return nil, fmt.Errorf("omitting repeated name '%s' in '%s'", name, dir.Label)
-	}
-	seen[name] = true
-	info, err := entry.Info()
-	return &file{dir.child(name), info}, failed("stat", dir.child(name), err)
-}
-
-func (t *tree) descend(ctx context.Context, src *file, dst Path, depth int) error {
-	if depth > maxDepth {
-		// The whole tree ends here, because the directory's siblings could be endless too.
-		return fmt.Errorf("giving up on '%s': the source is more than %d directories deep", t.top.Label, maxDepth)
-	}
-	if src.is(t.top) {
-		return intoItself(src, dst)
-	}
-	dir, err := t.makeDirectory(ctx, src, dst)
-	if err != nil {
 		t.report(ctx, err)
-		return nil
-	}
-	return t.walk(ctx, dir, depth)
-}
-
-func (t *tree) startLeaf(ctx context.Context, src *file, dir directory) {
-	switch {
-	case t.HardLinks && src.inode().links > 1:
-		t.report(ctx, t.leaf(ctx, src, dir, t.copyOrLink))
-	case src.isLink():
-		// This runs on the walking goroutine, so that no link can appear between the walk's check of a name and its use
-		// of it, even where the target treats two spellings as one name.
-		t.report(ctx, t.leaf(ctx, src, dir, t.copyLeaf))
-	default:
-		t.files.Go(func() error {
-			t.report(ctx, t.leaf(ctx, src, dir, t.copyLeaf))
-			return nil
-		})
 	}
 }
 
-type leafFunc func(ctx context.Context, src *file, dst Path, old *file) error
-
-func (t *tree) leaf(ctx context.Context, src *file, dir directory, write leafFunc) error {
-	dst := dir.dst.child(src.Base)
-	if dir.isNew {
-		return write(ctx, src, dst, nil)
-	}
-	old, err := existing(ctx, dst)
-	if err != nil {
-		return err
-	}
-	return write(ctx, src, dst, old)
-}
-
-// copyOrLink copies the first name of a file, and links its other names to that copy.
-func (t *tree) copyOrLink(ctx context.Context, src *file, dst Path, old *file) error {
-	first, ok := t.linked[src.inode().id]
-	if !ok {
-		err := t.copyLeaf(ctx, src, dst, old)
-		if err == nil && (old == nil || !t.NoClobber && isReplaced(old)) {
-			t.linked[src.inode().id] = dst
-		}
-		return err
-	}
-	if old != nil && !isReplaced(old) {
-		return t.copyLeaf(ctx, src, dst, old)
-	}
-	return t.put(src, dst, old, func() error {
-		return replace(ctx, dst, func(temp Path) error {
-			return failed("create hard link", dst, dst.FS.Link(ctx, first.Name, temp.Name))
-		})
+func makeHardLink(ctx context.Context, first, dst Path) error {
+	return replace(ctx, dst, func(temp Path) (Path, error) {
+		return temp, failed("create hard link", dst, dst.FS.Link(ctx, first, temp))
 	})
 }
 
