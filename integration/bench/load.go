@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -77,13 +78,19 @@ func processorTime(pid int) (time.Duration, error) {
 func (t *testbed) busyWriters() contender {
 	return t.underLoad("nfsrdma", func(dir string, pid int) (workload.Result, error) {
 		var writers errgroup.Group
+		// Files are created one at a time, so without this wait the first writers would end before the last began.
+		var opening sync.WaitGroup
+		const count = 128
+		opening.Add(count)
 		block := workload.Data(mib)
-		for i := range 128 {
+		for i := range count {
 			writers.Go(func() error {
 				file, err := os.Create(filepath.Join(dir, strconv.Itoa(i)))
+				opening.Done()
 				if err != nil {
 					return err
 				}
+				opening.Wait()
 				for n := 0; n < 16 && err == nil; n++ {
 					_, err = file.Write(block)
 				}
