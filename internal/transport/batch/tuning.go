@@ -23,10 +23,14 @@ const (
 	// busyGather is a wait so long that other goroutines must be filling the cores. Yielding then delays every call.
 	busyGather = 5 * time.Millisecond
 
-	// Polling, in xprt. A caller whose call is alone on its connection polls the device for the reply before it sleeps.
+	// Polling, in xprt and tcprpc. A caller whose call is alone on its connection polls for the reply before it sleeps.
+	// On TCP that caller also writes its own call, and does neither if the call is over MaxHeldBulk.
 
 	// PollTurns bounds the polls for one reply. They take about 100 µs, a few times the cost of sleeping and waking.
 	PollTurns = 128
+	// busyPoll is so long that the caller must have yielded a whole time slice to another process. On such a busy host
+	// a caller that sleeps gets its reply sooner.
+	busyPoll = time.Millisecond
 	// MaxPolledSink is the largest Sink that a server can fill in that time.
 	MaxPolledSink = 64 << 10
 
@@ -43,7 +47,7 @@ const (
 	// maxSpin bounds the budget, and so the processor time that is lost when a stream ends.
 	maxSpin = 200 * time.Microsecond
 
-	// Wake thresholds, in the same reader. Each arrival on a socket wakes the thread in Go's poller, which is wasted
+	// Wake thresholds, in the same reader and in tcprpc. Each arrival on a socket wakes the thread in Go's poller, which is wasted
 	// while someone is reading anyway. For that time the socket's SO_RCVLOWAT is raised.
 
 	// StreamWakeAt is the threshold while the reader's goroutine is busy with a fast stream.

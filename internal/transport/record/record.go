@@ -28,6 +28,16 @@ func AppendMark(b []byte, size int) []byte {
 	return binary.BigEndian.AppendUint32(b, lastFragment|uint32(size))
 }
 
+// Whole reports whether b begins with a whole record of one fragment, and returns its size with its mark.
+func Whole(b []byte) (size int, ok bool) {
+	if len(b) < MarkSize {
+		return 0, false
+	}
+	mark := binary.BigEndian.Uint32(b)
+	length := int(mark &^ lastFragment)
+	return MarkSize + length, mark&lastFragment != 0 && length <= len(b)-MarkSize
+}
+
 // A Reader reads a stream one record at a time, and joins the fragments.
 // After its first failure it reads nothing, so a caller checks Err once, at the end.
 type Reader struct {
@@ -52,10 +62,15 @@ func (r *Reader) Err() error { return r.err }
 
 // Next drops what is left of the current record, and begins the next.
 func (r *Reader) Next() {
+	r.Skip()
+	r.last, r.budget = false, r.limit
+}
+
+// Skip drops what is left of the current record.
+func (r *Reader) Skip() {
 	for r.unread = nil; r.More(); r.left = 0 {
 		_, r.err = r.stream.Discard(r.left)
 	}
-	r.last, r.budget = false, r.limit
 }
 
 // More reports whether the record has another byte. It may wait for the mark of the next fragment.
@@ -65,6 +80,9 @@ func (r *Reader) More() bool {
 	}
 	return r.err == nil && (r.left > 0 || len(r.unread) > 0)
 }
+
+// Drained reports whether the Reader has reached the end of a record, and has taken nothing more from the stream.
+func (r *Reader) Drained() bool { return r.left == 0 && r.last && r.stream.Buffered() == 0 }
 
 // Left returns the number of bytes that remain in the current fragment. It is valid after More has reported true.
 func (r *Reader) Left() int { return r.left }

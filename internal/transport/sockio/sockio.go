@@ -18,7 +18,15 @@ const maxBuffers = 1024
 
 // Read fills buffers in order, and returns io.EOF at the end of the stream. No buffer may be empty.
 func (v *Vector) Read(fd uintptr, buffers [][]byte) (int, error) {
-	n, err := retry(v.readv, fd, buffers)
+	return endOfStream(retry(v.readv, fd, buffers))
+}
+
+// Peek is like Read, but leaves the bytes in the socket.
+func (v *Vector) Peek(fd uintptr, buffers [][]byte) (int, error) {
+	return endOfStream(retry(v.peek, fd, buffers))
+}
+
+func endOfStream(n int, err error) (int, error) {
 	if n == 0 && err == nil {
 		return 0, io.EOF
 	}

@@ -14,6 +14,10 @@ func (v *Vector) readv(fd uintptr, buffers [][]byte) (int, error) {
 	return v.transfer(unix.SYS_RECVMSG, fd, buffers, 0)
 }
 
+func (v *Vector) peek(fd uintptr, buffers [][]byte) (int, error) {
+	return v.transfer(unix.SYS_RECVMSG, fd, buffers, unix.MSG_PEEK)
+}
+
 func (v *Vector) writev(fd uintptr, buffers [][]byte) (int, error) {
 	return v.transfer(unix.SYS_SENDMSG, fd, buffers, unix.MSG_NOSIGNAL)
 }

@@ -9,6 +9,11 @@ type Vector struct{}
 
 func (*Vector) readv(fd uintptr, buffers [][]byte) (int, error) { return unix.Readv(int(fd), buffers) }
 
+func (*Vector) peek(fd uintptr, buffers [][]byte) (int, error) {
+	n, _, _, _, err := unix.RecvmsgBuffers(int(fd), buffers, nil, unix.MSG_PEEK)
+	return n, err
+}
+
 func (*Vector) writev(fd uintptr, buffers [][]byte) (int, error) {
 	return unix.Writev(int(fd), buffers)
 }

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nfsrdma/nfsrdma/internal/transport/batch"
 	"github.com/nfsrdma/nfsrdma/internal/transport/record"
 	"github.com/nfsrdma/nfsrdma/internal/transport/redial"
 	"github.com/nfsrdma/nfsrdma/rpc"
@@ -23,7 +24,8 @@ const cancelGrace = 100 * time.Millisecond
 //
 //	RoundTrip -> queue -> writeCalls -> socket -> readReplies -> pending -> RoundTrip
 //
-// Each borrows a call's memory for a time, and RoundTrip never returns while a loan is out.
+// Each borrows a call's memory for a time, and RoundTrip never returns while a loan is out. A small call that is
+// alone on the connection goes past both goroutines: its caller writes it, and polls for the reply.
 type conn struct {
 	socket *net.TCPConn
 	// queued tells writeCalls to look at the queue.
@@ -31,6 +33,7 @@ type conn struct {
 	done    chan struct{}
 	workers sync.WaitGroup
 	reading sync.Once
+	inbox   inbox
 
 	mu  sync.Mutex
 	err error
@@ -41,7 +44,11 @@ type conn struct {
 	pending map[uint32]*slot
 	free    []*slot
 	// taken counts the slots that are in use, which are the calls in flight.
-	taken int
+	taken  int
+	direct directWriter
+	// polling is whether a caller is polling for its reply.
+	polling     bool
+	pollBackoff batch.Backoff
 }
 
 // A slot holds the state of one call. conn.mu guards its fields, but a goroutine that has borrowed the call's memory
@@ -72,6 +79,9 @@ func newConn(socket *net.TCPConn) *conn {
 		done:    make(chan struct{}),
 		pending: make(map[uint32]*slot),
 	}
+	raw, _ := socket.SyscallConn() // It fails only for a nil socket.
+	c.inbox.init(socket, raw)
+	c.direct.init(raw)
 	c.workers.Go(func() { c.end(c.writeCalls()) })
 	return c
 }
@@ -90,9 +100,12 @@ func (c *conn) RoundTrip(ctx context.Context, call *rpc.Call, timeout time.Durat
 	if ctx.Err() != nil {
 		return rpc.Result{}, false, redial.ErrInterrupted
 	}
-	s := c.enqueue(call, timeout)
+	s, poll := c.submit(call, timeout)
 	if s == nil {
 		return rpc.Result{}, false, redial.ErrInterrupted
+	}
+	if poll {
+		c.pollFor(s)
 	}
 	select {
 	case <-s.wake:
@@ -105,14 +118,14 @@ func (c *conn) RoundTrip(ctx context.Context, call *rpc.Call, timeout time.Durat
 	return c.collect(s)
 }
 
-// enqueue returns nil if the connection has ended.
-func (c *conn) enqueue(call *rpc.Call, timeout time.Duration) *slot {
+// submit writes or queues a call, and says whether its caller must call pollFor. It returns nil if the connection has
+// ended.
+func (c *conn) submit(call *rpc.Call, timeout time.Duration) (s *slot, poll bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.err != nil {
-		return nil
+		return nil, false
 	}
-	var s *slot
 	if n := len(c.free); n > 0 {
 		s, c.free = c.free[n-1], c.free[:n-1]
 	} else {
@@ -120,9 +133,18 @@ func (c *conn) enqueue(call *rpc.Call, timeout time.Duration) *slot {
 	}
 	c.taken++
 	s.call, s.timeout = call, timeout
+	if c.mayWriteDirectly(s) {
+		if poll = !c.polling && c.pollBackoff.Try(); poll {
+			c.polling = true
+			c.inbox.setPolling(true)
+		}
+		if c.writeDirectly(s) {
+			return s, poll
+		}
+	}
 	c.queue = append(c.queue, s)
 	signal(c.queued)
-	return s
+	return s, poll
 }
 
 // leave lets a cancelled caller return at once, unless its memory is on loan or its call has already finished.

@@ -50,23 +50,36 @@ func (r *recordReader) failure() error {
 
 // readReplies hands each reply to its call until the connection ends, and returns the reason.
 func (c *conn) readReplies() error {
-	r := newRecordReader(c.socket)
-	for xid := r.begin(); r.failure() == nil; xid = r.begin() {
-		s := c.claim(xid)
-		if s == nil {
-			continue
+	for r := newRecordReader(&c.inbox); ; {
+		c.inbox.between = r.Drained()
+		if err := c.readRecord(r); err != nil {
+			return err
 		}
-		result, err := readReply(r, xid, s.call)
-		if failure := r.failure(); failure != nil {
-			c.end(failure) // The connection ends before the caller wakes, so that a resend takes another.
-			result, err = rpc.Result{}, redial.ErrInterrupted
-			if errors.Is(failure, rpc.ErrProtocol) {
-				err = failure // A resend would draw the same reply.
-			}
-		}
-		c.deliver(s, result, err)
 	}
-	return r.failure()
+}
+
+// readRecord hands the next reply to its call. It returns an error if the stream cannot be read any further.
+func (c *conn) readRecord(r *recordReader) error {
+	xid := r.begin()
+	if err := r.failure(); err != nil {
+		return err
+	}
+	s := c.claim(xid)
+	if s == nil {
+		r.Skip()
+		return r.failure()
+	}
+	result, err := readReply(r, xid, s.call)
+	failure := r.failure()
+	if failure != nil {
+		c.end(failure) // The connection ends before the caller wakes, so that a resend takes another.
+		result, err = rpc.Result{}, redial.ErrInterrupted
+		if errors.Is(failure, rpc.ErrProtocol) {
+			err = failure // A resend would draw the same reply.
+		}
+	}
+	c.deliver(s, result, err)
+	return failure
 }
 
 // claim borrows the memory of the call that waits for xid. It returns nil if none does.
