@@ -20,7 +20,11 @@ import (
 	"github.com/nfsrdma/nfsrdma/internal/workload"
 )
 
-const mountedFileSize = 512 * mib
+const (
+	mountedFileSize = 512 * mib
+	// fuseMagic is FUSE_SUPER_MAGIC, which package unix has only on Linux.
+	fuseMagic = 0x65735546
+)
 
 // A mounted is the process that serves the testbed's mount point.
 type mounted struct {
@@ -46,7 +50,7 @@ func (t *testbed) mountBy(ctx context.Context, program string, args ...string) (
 	})}
 	for deadline := time.Now().Add(10 * time.Second); ctx.Err() == nil && time.Now().Before(deadline); {
 		var stat unix.Statfs_t
-		if unix.Statfs(t.mountPoint, &stat) == nil && stat.Type == unix.FUSE_SUPER_MAGIC {
+		if unix.Statfs(t.mountPoint, &stat) == nil && stat.Type == fuseMagic {
 			return m, nil
 		}
 		time.Sleep(2 * time.Millisecond)

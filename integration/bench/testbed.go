@@ -159,7 +159,8 @@ func benchArguments(w workload.Work, size int, source, options string) []string 
 }
 
 func (t *testbed) ours(w workload.Work, size int, options string) contender {
-	return process(strings.TrimSpace("nfsrdma "+options), t.command, benchArguments(w, size, source(), t.options(options))...)
+	args := benchArguments(w, size, source(), t.options(options))
+	return process(strings.TrimSpace("nfsrdma "+options), t.command, args...)
 }
 
 func (t *testbed) libnfs(w workload.Work) contender {

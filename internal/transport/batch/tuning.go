@@ -47,8 +47,8 @@ const (
 	// maxSpin bounds the budget, and so the processor time that is lost when a stream ends.
 	maxSpin = 200 * time.Microsecond
 
-	// Wake thresholds, in the same reader and in tcprpc. Each arrival on a socket wakes the thread in Go's poller, which is wasted
-	// while someone is reading anyway. For that time the socket's SO_RCVLOWAT is raised.
+	// Wake thresholds, in the same reader and in tcprpc. Each arrival on a socket wakes the thread in Go's poller, which
+	// is wasted while someone is reading anyway. For that time the socket's SO_RCVLOWAT is raised.
 
 	// StreamWakeAt is the threshold while the reader's goroutine is busy with a fast stream.
 	StreamWakeAt = 2 << 20
