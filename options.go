@@ -47,8 +47,8 @@ type Options struct {
 	// ReadSize and WriteSize bound the data of one call (rsize=, wsize=). They are rounded as Linux rounds them,
 	// and the server may lower them. The default is the server's choice, up to 1 MiB.
 	ReadSize, WriteSize int
-	// Cache makes the client keep attributes, names, listings and rights, as a mount does. The ac*, noac, nocto and
-	// lookupcache options in FUSE then apply to it. By default it asks the server every time.
+	// Cache makes the client keep attributes, names, link targets and rights, as package nfs describes. The ac*, noac,
+	// nocto and lookupcache options in FUSE then apply to it. By default it asks the server every time.
 	Cache bool
 
 	// Timeout is how long to wait for a reply before reconnecting and resending (timeo=). The default is a minute.
@@ -72,7 +72,7 @@ type Options struct {
 	// Inline is the size of the largest RDMA Send, a multiple of 1024 (inline=). The default is 4096.
 	Inline int
 
-	// FUSE holds the options that only a mounted file system uses.
+	// FUSE holds the options of a mounted file system. Cache uses some of them too.
 	FUSE FUSEOptions
 
 	// Logger is told when the server stops and starts answering. The default discards.
@@ -154,14 +154,21 @@ func (o *Options) ClientConfig() nfs.Config {
 	config := nfs.Config{
 		ReadSize: transferSize(o.ReadSize), WriteSize: transferSize(o.WriteSize), ReadOnly: o.ReadOnly, Sync: o.Sync,
 	}
+	if f := &o.FUSE; o.Cache {
+		cache := &nfs.CacheConfig{
+			NoCloseToOpen: f.NoCloseToOpen, NoNames: f.LookupCache == LookupNone, NoMissingNames: f.LookupCache != LookupAll,
+		}
+		cache.FileMin, cache.FileMax, cache.DirMin, cache.DirMax = f.CacheTimes()
+		config.Cache, config.Sync = cache, o.Sync || f.NoAttributeCache
+	}
 	if o.Security != SecurityNone {
 		config.Credential = o.Identity().Credential()
 	}
 	return config
 }
 
-// FUSEOptions are the options of a mounted file system, which nfsrdma-mount applies. [Mount] has no use for them:
-// its client keeps no attributes or names, and executes nothing.
+// FUSEOptions are the options of a mounted file system, which nfsrdma-mount applies. [Mount] uses only those about
+// caching, and only with [Options.Cache].
 type FUSEOptions struct {
 	_ [0]func() // Not comparable, so that it can gain any field.
 

@@ -36,16 +36,26 @@ type Config struct {
 	CloseTimeout time.Duration
 	// Dir is a directory below the root handle that becomes the client's root.
 	Dir string
+	// Cache, unless nil, makes the methods that take paths use a cache.
+	Cache *CacheConfig
 	// OnClose runs once, after [Client.Close] has closed the transport.
 	OnClose func() error
 }
 
 // A Client is one mounted directory tree. Its methods may be called concurrently.
 type Client struct {
+	*clientState
+	root Handle
+	// borrowed marks a client from OpenRoot, which does not own the state.
+	borrowed bool
+}
+
+// A clientState is what a Client shares with those from its OpenRoot.
+type clientState struct {
 	transport rpc.Transport
 	config    Config
-	root      Handle
 	protocol  protocol
+	cache     *cache // nil unless Config.Cache is set
 
 	dirPage     int
 	maxEntries  int
@@ -79,8 +89,15 @@ func NewClient(ctx context.Context, t rpc.Transport, root Handle, config Config)
 	if config.ReadSize < 0 || config.WriteSize < 0 || config.CloseTimeout < 0 {
 		return nil, errors.New("nfs: ReadSize, WriteSize and CloseTimeout must not be negative")
 	}
-	c := &Client{transport: t, config: config, root: root, closed: make(chan struct{})}
+	c := &Client{clientState: &clientState{transport: t, config: config, closed: make(chan struct{})}, root: root}
 	c.protocol = newV3(c)
+	if cache := config.Cache; cache != nil {
+		if min(cache.FileMin, cache.FileMax, cache.DirMin, cache.DirMax) < 0 {
+			return nil, errors.New("nfs: the times of Cache must not be negative")
+		}
+		c.cache = newCache(c, c.protocol, *cache)
+		c.protocol = c.cache.views[trustNothing]
+	}
 	c.background, c.stop = context.WithCancel(context.Background())
 	c.flushing, c.endFlush = context.WithCancelCause(c.background)
 	if err := c.start(ctx); err != nil {
@@ -147,6 +164,7 @@ func (c *Client) spawn(task func()) bool {
 
 // Close flushes the files that are still open, for at most [Config.CloseTimeout], then fails the calls that still
 // wait and releases everything. Data that it could not make stable is an error. Later calls return the same result.
+// On a client from [Client.OpenRoot] it does nothing.
 func (c *Client) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), cmp.Or(c.config.CloseTimeout, defaultCloseTimeout))
 	defer cancel()
@@ -156,6 +174,9 @@ func (c *Client) Close() error {
 // Shutdown is like Close, but flushes until ctx ends, however long that is. The client is closed when it returns,
 // even with an error. If several calls of the two overlap, the first to run out of time ends the flush for all.
 func (c *Client) Shutdown(ctx context.Context) error {
+	if c.borrowed {
+		return nil
+	}
 	defer context.AfterFunc(ctx, func() { c.endFlush(ctx.Err()) })()
 	if c.closing.CompareAndSwap(false, true) {
 		c.closeErr = c.release()

@@ -106,13 +106,18 @@ func (c *Client) ReadDir(ctx context.Context, name string) (entries []fs.DirEntr
 // them at a time. Their Info makes no call. An error is yielded last, with a nil entry.
 func (c *Client) Entries(ctx context.Context, name string) iter.Seq2[fs.DirEntry, error] {
 	return func(yield func(fs.DirEntry, error) bool) {
-		err := c.inDir(ctx, name, func(dir Handle) error {
-			for l := (listing{handles: c.Handles(), dir: dir}); ; {
-				if next, err := l.read(ctx, 1); len(next) == 0 || !yield(next[0], nil) {
-					return err
-				}
-			}
+		var l listing
+		var next []fs.DirEntry
+		// Only the first read is inside inDir, which may run it twice.
+		err := c.inDir(ctx, name, func(dir Handle) (err error) {
+			l = listing{handles: c.Handles(), dir: dir}
+			next, err = l.read(ctx, 1)
+			return err
 		})
+		for len(next) > 0 && yield(next[0], nil) {
+			next, err = l.read(ctx, 1)
+			err = pathError("readdir", name, err)
+		}
 		if err != nil {
 			yield(nil, err)
 		}
@@ -120,7 +125,7 @@ func (c *Client) Entries(ctx context.Context, name string) iter.Seq2[fs.DirEntry
 }
 
 func (c *Client) inDir(ctx context.Context, name string, do func(dir Handle) error) error {
-	return c.at(ctx, "readdir", name, followLast, func(at place) error {
+	return c.atTrusting(ctx, "readdir", name, followLast, trustLastDir, func(at place) error {
 		if !at.Attr.Mode.IsDir() {
 			return syscall.ENOTDIR
 		}
@@ -163,7 +168,7 @@ func (l *listing) read(ctx context.Context, n int) (entries []fs.DirEntry, err e
 func (l *listing) take(ctx context.Context, entries []fs.DirEntry) ([]fs.DirEntry, error) {
 	switch e := &l.page[0]; {
 	case e.HasAttr:
-		entries = append(entries, fs.FileInfoToDirEntry(&fileInfo{e.Name, e.Node}))
+		entries = append(entries, l.entry(e.Name, e.Node))
 	default:
 		mark := l.handles.client.inodes.mark()
 		node, err := l.handles.Lookup(ctx, Name{l.dir, e.Name})
@@ -172,7 +177,7 @@ func (l *listing) take(ctx context.Context, entries []fs.DirEntry) ([]fs.DirEntr
 		}
 		switch {
 		case err == nil:
-			entries = append(entries, fs.FileInfoToDirEntry(&fileInfo{e.Name, node}))
+			entries = append(entries, l.entry(e.Name, node))
 		case !refused(err):
 			return entries, err
 		case !errors.Is(err, syscall.ENOENT):
@@ -212,6 +217,21 @@ func (l *listing) includeWrites(ctx context.Context, node *Node, mark *drain) er
 	}
 	return nil
 }
+
+// A listedEntry is a name with its attributes. It records where it was listed, for [Client.OpenEntry].
+type listedEntry struct {
+	fileInfo
+	client *clientState
+	dir    Handle
+}
+
+func (l *listing) entry(name string, node Node) *listedEntry {
+	return &listedEntry{fileInfo{name, node}, l.handles.client.clientState, l.dir}
+}
+
+func (e *listedEntry) Type() fs.FileMode          { return e.Mode().Type() }
+func (e *listedEntry) Info() (fs.FileInfo, error) { return &e.fileInfo, nil }
+func (e *listedEntry) String() string             { return fs.FormatDirEntry(e) }
 
 // A bareEntry is a name whose attributes the server refused, as in a directory that may be read but not searched.
 type bareEntry struct {

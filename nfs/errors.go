@@ -17,6 +17,9 @@ func (s Status) Error() string { return statusText(s) }
 // Unwrap returns the errno for s, which is EIO where no other fits.
 func (s Status) Unwrap() error { return statusErrno(s) }
 
+// errNotFound is NFS3ERR_NOENT, which the cache gives for a name that the server has said is missing.
+const errNotFound Status = 2
+
 // refused reports whether err is the server's answer, and so says nothing against the next call.
 func refused(err error) bool {
 	_, ok := errors.AsType[Status](err)

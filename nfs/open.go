@@ -9,6 +9,9 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
+
+	"github.com/nfsrdma/nfsrdma/rpc"
 )
 
 // maxCreateRaces bounds the tries to open a name that others keep making and removing.
@@ -30,7 +33,11 @@ func (c *Client) Create(ctx context.Context, name string) (*File, error) {
 //
 // NFSv3 cannot append: O_APPEND is atomic among the Files of one Client, but not between clients.
 func (c *Client) OpenFile(ctx context.Context, name string, flag int, perm fs.FileMode) (*File, error) {
-	node, err := c.open(ctx, name, flag, perm)
+	var node Node
+	err := c.retryStale(func() (err error) {
+		node, err = c.open(ctx, name, flag, perm)
+		return err
+	})
 	if err != nil {
 		return nil, pathError("open", name, err)
 	}
@@ -87,9 +94,13 @@ func (c *Client) open(ctx context.Context, name string, flag int, perm fs.FileMo
 func (c *Client) openOrCreate(
 	ctx context.Context, name string, step lastStep, flag int, perm fs.FileMode,
 ) (node Node, err error) {
+	t := trustDirs
+	if c.cache != nil && c.cache.config.NoCloseToOpen {
+		t = trustAttrs
+	}
 	for range maxCreateRaces {
 		var at place
-		at, err = c.walk(ctx, name, step)
+		at, err = c.walkTrusting(ctx, name, step, t)
 		switch {
 		case err == nil:
 			return at.Node, c.openExisting(ctx, at.Node, flag)
@@ -133,7 +144,7 @@ func (c *Client) openExisting(ctx context.Context, node Node, flag int) error {
 	case mode.IsDir() && (want != MayRead || flag&os.O_CREATE != 0):
 		return syscall.EISDIR
 	}
-	granted, err := c.Handles().Access(ctx, node.Handle, want)
+	granted, err := c.trusting(trustDirs).Access(ctx, node.Handle, want)
 	switch {
 	case err != nil:
 		return err
@@ -150,6 +161,15 @@ const maxTrustedSize = 64 << 20
 
 // ReadFile returns the contents of a file.
 func (c *Client) ReadFile(ctx context.Context, name string) ([]byte, error) {
+	if c.cache != nil {
+		// Only a call with no answer ends the matter. The open finds out whether any other failure is the cache's.
+		switch data, err := c.readWithoutOpen(ctx, name); {
+		case data != nil:
+			return data, nil
+		case errors.Is(err, rpc.ErrNotSent) || errors.Is(err, rpc.ErrMayHaveRun):
+			return nil, pathError("open", name, err)
+		}
+	}
 	f, err := c.Open(ctx, name)
 	if err != nil {
 		return nil, err
@@ -166,6 +186,35 @@ func (c *Client) ReadFile(ctx context.Context, name string) ([]byte, error) {
 	}
 	return data, withoutEOF(err)
 }
+
+// readWithoutOpen reads a small file in one READ, whose reply does the work of an open: its attributes show that the
+// file still has the cached name, and its success shows the right to read. It returns nil if it cannot tell.
+func (c *Client) readWithoutOpen(ctx context.Context, name string) ([]byte, error) {
+	at, err := c.walkTrusting(ctx, name, lookUpLast, trustNames)
+	was := at.Attr
+	readSize, _ := c.Sizes()
+	if err != nil || !was.Mode.IsRegular() || was.Size >= int64(readSize) || c.closing.Load() ||
+		c.Handles().UnflushedEnd(at.Handle) > 0 {
+		return nil, err
+	}
+	if !readProvesRight(was.Mode) {
+		if err := c.openExisting(ctx, at.Node, os.O_RDONLY); err != nil {
+			return nil, err
+		}
+	}
+	var now Attr
+	data := make([]byte, was.Size+1)
+	res, err := c.Handles().ObserveAttrs(func(file Node, _ time.Time) { now = file.Attr }).Read(ctx, at.Handle, data, 0)
+	same := now.Ctime.Equal(was.Ctime) && now.Nlink == was.Nlink && now.Mode == was.Mode && now.FileID == was.FileID
+	if err != nil || !same || now.Nlink == 0 || int64(res.N) != now.Size || res.N == len(data) {
+		return nil, err
+	}
+	return data[:res.N], nil
+}
+
+// readProvesRight reports whether a READ of a file with this mode succeeds only for those who may read it. Servers let
+// the owner read whatever the mode, and anyone who may execute, as an ACL can allow unless the mode rules it out.
+func readProvesRight(mode fs.FileMode) bool { return mode&0o411 == 0o400 }
 
 // WriteFile empties a file, or makes it with perm, and writes data. If it returns nil, data is on stable storage.
 func (c *Client) WriteFile(ctx context.Context, name string, data []byte, perm fs.FileMode) error {

@@ -15,11 +15,17 @@ import (
 
 // at walks to name and runs do there.
 func (c *Client) at(ctx context.Context, op, name string, step lastStep, do func(place) error) error {
-	at, err := c.walk(ctx, name, step)
-	if err == nil {
-		err = do(at)
-	}
-	return pathError(op, name, err)
+	return c.atTrusting(ctx, op, name, step, trustDirs, do)
+}
+
+func (c *Client) atTrusting(ctx context.Context, op, name string, step lastStep, t trust, do func(place) error) error {
+	return pathError(op, name, c.retryStale(func() error {
+		at, err := c.walkTrusting(ctx, name, step, t)
+		if err != nil {
+			return err
+		}
+		return do(at)
+	}))
 }
 
 // Stat describes a file, following symbolic links.
@@ -32,27 +38,29 @@ func (c *Client) Lstat(ctx context.Context, name string) (fs.FileInfo, error) {
 	return c.stat(ctx, "lstat", name, lookUpLast)
 }
 
-func (c *Client) stat(ctx context.Context, op, name string, step lastStep) (fs.FileInfo, error) {
+func (c *Client) stat(ctx context.Context, op, name string, step lastStep) (info fs.FileInfo, err error) {
 	mark := c.inodes.mark()
-	at, err := c.walk(ctx, name, step)
-	if err == nil && c.writtenSince(mark, at.Handle) {
-		ino := c.inodes.acquire(c.Handles(), at.Handle, "")
-		defer c.inodes.refer(ino, -1)
-		at.Attr, err = ino.getattr(ctx)
-	}
-	if err != nil {
-		return nil, pathError(op, name, err)
-	}
-	return &fileInfo{path.Base(name), at.Node}, nil
+	err = c.atTrusting(ctx, op, name, step, trustAttrs, func(at place) (err error) {
+		if c.writtenSince(mark, at.Handle) {
+			ino := c.inodes.acquire(c.Handles(), at.Handle, "")
+			defer c.inodes.refer(ino, -1)
+			if at.Attr, err = ino.getattr(ctx); err != nil {
+				return err
+			}
+		}
+		info = &fileInfo{path.Base(name), at.Node}
+		return nil
+	})
+	return info, err
 }
 
 // Readlink returns the target of a symbolic link.
 func (c *Client) Readlink(ctx context.Context, name string) (target string, err error) {
-	err = c.at(ctx, "readlink", name, lookUpLast, func(at place) (err error) {
+	err = c.atTrusting(ctx, "readlink", name, lookUpLast, trustAttrs, func(at place) (err error) {
 		if at.Attr.Mode&fs.ModeSymlink == 0 {
 			return syscall.EINVAL
 		}
-		target, err = c.Handles().Readlink(ctx, at.Handle)
+		target, err = c.trusting(trustAttrs).Readlink(ctx, at.Handle)
 		return err
 	})
 	return target, err
@@ -176,9 +184,11 @@ func linkError(op, oldname, newname string, err error) error {
 func (c *Client) Symlink(ctx context.Context, target, newname string) error {
 	err := checkPath(target)
 	if err == nil {
-		err = c.addName(ctx, newname, func(name Name) error {
-			_, err := c.Handles().Symlink(ctx, target, name)
-			return err
+		err = c.retryStale(func() error {
+			return c.addName(ctx, newname, func(name Name) error {
+				_, err := c.Handles().Symlink(ctx, target, name)
+				return err
+			})
 		})
 	}
 	return linkError("symlink", target, newname, err)
@@ -187,6 +197,10 @@ func (c *Client) Symlink(ctx context.Context, target, newname string) error {
 // Link makes newname a hard link to oldname. It does not follow oldname if that is a symbolic link.
 // Its error is an [*os.LinkError].
 func (c *Client) Link(ctx context.Context, oldname, newname string) error {
+	return linkError("link", oldname, newname, c.retryStale(func() error { return c.link(ctx, oldname, newname) }))
+}
+
+func (c *Client) link(ctx context.Context, oldname, newname string) error {
 	old, err := c.walk(ctx, oldname, lookUpLast)
 	if err == nil {
 		err = c.addName(ctx, newname, func(name Name) error {
@@ -200,15 +214,17 @@ func (c *Client) Link(ctx context.Context, oldname, newname string) error {
 			return syscall.EPERM
 		})
 	}
-	return linkError("link", oldname, newname, err)
+	return err
 }
 
 // Mknod makes a device, a named pipe, a socket or a regular file, as the type bits of mode say.
 // Only a device has use for major and minor.
 func (c *Client) Mknod(ctx context.Context, name string, mode fs.FileMode, major, minor uint32) error {
-	return pathError("mknod", name, c.addName(ctx, name, func(name Name) error {
-		_, err := c.Handles().Mknod(ctx, name, mode, major, minor)
-		return err
+	return pathError("mknod", name, c.retryStale(func() error {
+		return c.addName(ctx, name, func(name Name) error {
+			_, err := c.Handles().Mknod(ctx, name, mode, major, minor)
+			return err
+		})
 	}))
 }
 
@@ -240,16 +256,20 @@ func (c *Client) checkUnused(ctx context.Context, name Name) error {
 // Rename moves oldname to newname in one step. Like [os.Rename] it replaces a file, but never a directory, which
 // [Handles.Rename] does. Its error is an [*os.LinkError].
 func (c *Client) Rename(ctx context.Context, oldname, newname string) error {
-	err := c.refuseToReplaceDir(ctx, oldname, newname)
-	if err == nil {
-		err = c.rename(ctx, oldname, newname)
-	}
-	return linkError("rename", oldname, newname, err)
+	return linkError("rename", oldname, newname, c.retryStale(func() error {
+		if err := c.refuseToReplaceDir(ctx, oldname, newname); err != nil {
+			return err
+		}
+		return c.rename(ctx, oldname, newname)
+	}))
 }
 
 func (c *Client) refuseToReplaceDir(ctx context.Context, oldname, newname string) error {
 	to, err := c.walk(ctx, newname, lookUpLast)
 	if errors.Is(err, rpc.ErrNotSent) || errors.Is(err, rpc.ErrMayHaveRun) { // The rename itself meets any other.
+		return err
+	}
+	if c.cache != nil && errors.Is(err, syscall.ESTALE) { // The rename would walk afresh, and skip this check.
 		return err
 	}
 	if !to.Attr.Mode.IsDir() {

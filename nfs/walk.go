@@ -49,16 +49,25 @@ func checkPath(path string) error {
 // A walker resolves one path. It never asks the server for "..", which could lead out of the root.
 type walker struct {
 	handles Handles
-	dirs    []Node // from the root down to the current directory
+	forLast Handles // looks up the last name
+	dirs    []Node  // from the root down to the current directory
 	rest    string
 	links   int
 }
 
+// walk resolves a path for a call that opens or changes what it finds, so it asks the server for the last name.
 func (c *Client) walk(ctx context.Context, path string, step lastStep) (place, error) {
+	return c.walkTrusting(ctx, path, step, trustDirs)
+}
+
+func (c *Client) walkTrusting(ctx context.Context, path string, step lastStep, t trust) (place, error) {
 	if err := checkPath(path); err != nil {
 		return place{}, err
 	}
-	w := walker{handles: c.Handles(), dirs: []Node{{Handle: c.root, Attr: Attr{Mode: searchBits}}}, rest: path}
+	w := walker{handles: c.trusting(t), dirs: []Node{{Handle: c.root, Attr: Attr{Mode: searchBits}}}, rest: path}
+	if w.forLast = w.handles; t == trustDirs {
+		w.forLast = c.Handles()
+	}
 	for w.rest != "" {
 		if at, done, err := w.advance(ctx, step); done || err != nil {
 			return at, err
@@ -95,7 +104,11 @@ func (w *walker) advance(ctx context.Context, step lastStep) (at place, done boo
 	case last && step == skipLast:
 		return at, true, nil
 	}
-	at.Node, err = w.handles.Lookup(ctx, at.name)
+	handles := w.handles
+	if last {
+		handles = w.forLast
+	}
+	at.Node, err = handles.Lookup(ctx, at.name)
 	switch {
 	case last && errors.Is(err, syscall.ENOENT):
 		return at, true, err

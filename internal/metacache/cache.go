@@ -35,6 +35,9 @@ type Config[H comparable] struct {
 	FileMin, FileMax, DirMin, DirMax time.Duration
 	// KeepMissing makes the cache remember names that do not exist.
 	KeepMissing bool
+	// MaxFiles, unless zero, makes the cache drop everything when it holds that many files. It suits an owner that
+	// keeps no File while it does not hold its lock.
+	MaxFiles int
 
 	Now func() Instant
 	// UnflushedEnd returns the end of the data that the client has yet to make stable in a file, or 0 if there is none.
@@ -51,6 +54,8 @@ type Cache[H comparable] struct {
 	missing map[name[H]]Instant // when each was asked for
 	// validFrom is when ExpireAll was last called.
 	validFrom Instant
+	// unrecordedAt is when the client last may have changed a file that the cache does not hold.
+	unrecordedAt Instant
 }
 
 // New returns an empty cache.
@@ -66,10 +71,31 @@ func (c *Cache[H]) Add(handle H, attr Attr, asked Instant) *File[H] {
 	f := c.files.Get(handle)
 	// Some servers give the handle of a removed file to a new one.
 	if f == nil || f.Attr.Mode.Type() != attr.Mode.Type() || f.Attr.FileID != attr.FileID {
+		c.makeRoom()
 		f = &File[H]{cache: c, Handle: handle, Attr: attr}
-		c.files.Put(handle, f)
+		if c.files.Put(handle, f); asked < c.unrecordedAt {
+			f.InvalidateNames()
+		}
 	}
 	f.Absorb(attr, asked)
+	return f
+}
+
+// makeRoom empties a cache that is full. Files refer to each other, so dropping only some would not free them.
+func (c *Cache[H]) makeRoom() {
+	if c.MaxFiles > 0 && max(len(c.files.Map()), len(c.names.Map())) >= c.MaxFiles {
+		c.files, c.names, c.unrecordedAt = Table[H, *File[H]]{}, Table[name[H], *File[H]]{}, c.Now()
+		clear(c.missing)
+	}
+}
+
+// Changing is Get for a file that the client has just changed. If the cache does not hold the file, it distrusts the
+// replies to earlier calls, any of which could bring the file in as it was before.
+func (c *Cache[H]) Changing(handle H) *File[H] {
+	f := c.files.Get(handle)
+	if f == nil {
+		c.unrecordedAt = c.Now()
+	}
 	return f
 }
 

@@ -13,6 +13,12 @@ type name[H comparable] struct {
 // Name returns the last name under which f was found, if that still holds.
 func (f *File[H]) Name() (dir *File[H], base string) { return f.name.dir, f.name.base }
 
+// KeepsName reports whether f shows no sign of having lost the name under which it was found. Renaming or unlinking a
+// file changes its ctime. So does each new entry of a directory, where a change is therefore no such sign.
+func (f *File[H]) KeepsName() bool {
+	return f.cache.Get(f.Handle) == f && (f.Attr.Mode.IsDir() || f.namedAt > f.ChangedAt)
+}
+
 // SetChild notes what a call made at asked found under a name in the directory f: child, or with nil nothing.
 // A file keeps only the last of its names.
 func (f *File[H]) SetChild(base string, child *File[H], asked Instant) {

@@ -34,6 +34,16 @@ func (f *File[H]) SetRights(credential rpc.Credential, rights uint32, asked Inst
 	f.access = AppendBounded(others, accessEntry{credential, rights, asked}, maxAccessEntries)
 }
 
+// UpdateRights takes in a call made at asked that tested only some rights, and granted some of those. What is known of
+// the other rights stays, and the whole is then as old as its oldest part.
+func (f *File[H]) UpdateRights(credential rpc.Credential, tested, granted uint32, asked Instant) {
+	if known, cached := f.Rights(credential); cached && known&^tested != 0 {
+		i := slices.IndexFunc(f.access, func(e accessEntry) bool { return e.credential == credential })
+		granted, asked = granted|known&^tested, min(asked, f.access[i].asked)
+	}
+	f.SetRights(credential, granted, asked)
+}
+
 // takeRights takes in the mode and the owners alone.
 func (f *File[H]) takeRights(attr *Attr) {
 	if !f.Attr.sameRights(attr) {

@@ -1,0 +1,401 @@
+package nfs
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/nfsrdma/nfsrdma/internal/metacache"
+)
+
+// CacheConfig turns on a client's cache of attributes, names, link targets and rights. The package documentation says
+// what the cache may answer.
+type CacheConfig struct {
+	// The attributes of files and of directories are kept for the least time at first, and for up to the most while
+	// they do not change. Zero keeps nothing.
+	FileMin, FileMax, DirMin, DirMax time.Duration
+	// NoCloseToOpen lets an open trust the cache, so that it may miss what another client has done.
+	NoCloseToOpen bool
+	// NoNames keeps no names, and NoMissingNames none of those that do not exist.
+	NoNames, NoMissingNames bool
+}
+
+const (
+	// maxCachedFiles bounds the memory of the cache.
+	maxCachedFiles = 1 << 17
+	// maxCachedTarget keeps long link targets from multiplying that bound.
+	maxCachedTarget = 255
+)
+
+// A trust says which calls the cache may answer. Each level includes those before it.
+type trust int
+
+const (
+	trustNothing trust = iota
+	trustDirs          // the directories and links on the way to a path's last name, and rights
+	trustLastDir       // the last name too, if it is one of those
+	trustAttrs         // every name, present or missing, and attributes within their lifetime
+	trustNames         // names whose attributes have expired too, for a caller that checks them against a reply
+)
+
+type cachedFile = metacache.File[Handle]
+
+// A cache is what all views of a cachingProtocol share.
+type cache struct {
+	config CacheConfig
+	client *Client
+	clock  metacache.Clock
+	views  [trustNames + 1]protocol
+	// expiries counts the times that a handle was found stale, and everything was expired.
+	expiries atomic.Uint64
+
+	mu    sync.Mutex
+	files *metacache.Cache[Handle]
+}
+
+func newCache(client *Client, server protocol, config CacheConfig) *cache {
+	c := &cache{config: config, client: client, clock: metacache.NewClock()}
+	c.files = metacache.New(metacache.Config[Handle]{
+		FileMin: config.FileMin, FileMax: config.FileMax, DirMin: config.DirMin, DirMax: config.DirMax,
+		KeepMissing: !config.NoMissingNames, MaxFiles: maxCachedFiles, Now: c.clock.Now,
+		// The client keeps no file data, and its paths ask the write queue themselves.
+		UnflushedEnd: func(Handle) int64 { return 0 }, Changed: func(*cachedFile, bool) {},
+	})
+	for t := range c.views {
+		c.views[t] = cachingProtocol{server, c, trust(t)}.observed(observers{})
+	}
+	return c
+}
+
+// trusting returns the handles of c, with the calls that t allows answered from the cache if there is one.
+func (c *Client) trusting(t trust) Handles {
+	if c.cache == nil {
+		return c.Handles()
+	}
+	return Handles{client: c, protocol: c.cache.views[t]}
+}
+
+// retryStale runs do, and once more if it failed because the cache led it to a file that is gone. The cache has
+// expired by then, so the second walk asks the server.
+func (c *Client) retryStale(do func() error) error {
+	if c.cache == nil {
+		return do()
+	}
+	before := c.cache.expiries.Load()
+	err := do()
+	if c.cache.expiries.Load() != before && (errors.Is(err, syscall.ESTALE) || errors.Is(err, syscall.ENOENT)) {
+		return do()
+	}
+	return err
+}
+
+// update runs absorb under the lock, after a call that returned err.
+func (c *cache) update(err error, absorb func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if absorb(); errors.Is(err, syscall.ESTALE) {
+		c.expireAll()
+	}
+}
+
+// staleIfMissing is for a call whose ENOENT can only mean that its directory has been removed.
+func staleIfMissing(err error) error {
+	if errors.Is(err, errNotFound) {
+		return syscall.ESTALE
+	}
+	return err
+}
+
+func (c *cache) expireAll() {
+	c.files.ExpireAll()
+	c.expiries.Add(1)
+}
+
+// add takes in a file's attributes. The caller holds the lock.
+func (c *cache) add(node Node, asked metacache.Instant) *cachedFile {
+	f := c.files.Add(node.Handle, metacache.Attr(node.Attr), asked)
+	if node.Attr.Nlink == 0 { // A server still answers for a removed file that one of its own programs has open.
+		if c.files.Remove(f); node.Attr.Mode.IsDir() {
+			c.expireAll()
+		}
+	}
+	return f
+}
+
+// A cachingProtocol wraps a protocol. It keeps the cache right through every call, and answers from it those that its
+// trust allows. It keeps only the rights that a server has granted, so a refusal is always the server's.
+type cachingProtocol struct {
+	protocol
+	*cache
+	trust trust
+}
+
+func (p cachingProtocol) observed(o observers) protocol {
+	p.protocol = p.protocol.observed(observers{
+		changed: func(u Update) {
+			p.update(nil, func() { p.absorbEdit(u) })
+			if o.changed != nil {
+				o.changed(u)
+			}
+		},
+		seen: func(node Node, asked time.Time) {
+			p.update(nil, func() { p.add(node, p.clock.At(asked)) })
+			if o.seen != nil {
+				o.seen(node, asked)
+			}
+		},
+	})
+	return p
+}
+
+// absorbEdit takes in an update of a directory. Any other file is expired by the call that changes it.
+func (c *cache) absorbEdit(u Update) {
+	dir := c.files.Changing(u.File)
+	if dir == nil || !dir.Attr.Mode.IsDir() {
+		return
+	}
+	var edit metacache.Update
+	if u.HasBefore && u.HasAfter {
+		edit = metacache.Update{Before: (*metacache.Stamp)(&u.Before), After: (*metacache.Attr)(&u.After)}
+	}
+	dir.AbsorbEdit(edit)
+}
+
+// granted reports whether the server is known to grant the caller the wanted rights on f, which may be nil.
+func (c *cache) granted(ctx context.Context, f *cachedFile, want Rights) bool {
+	if f == nil {
+		return false
+	}
+	rights, cached := f.Rights(c.client.Credential(ctx))
+	return cached && Rights(rights)&want == want
+}
+
+// describes reports whether the attributes of f may be returned. Those of a file with several names may not, because
+// the reply to the removal of one name does not say which file has lost a link.
+func describes(f *cachedFile) bool {
+	return f != nil && f.TimeLeft() > 0 && (f.Attr.Nlink == 1 || f.Attr.Mode.IsDir())
+}
+
+func (p cachingProtocol) getattr(ctx context.Context, file Handle) (attr Attr, err error) {
+	p.mu.Lock()
+	f := p.files.Get(file)
+	if p.trust >= trustAttrs && describes(f) {
+		defer p.mu.Unlock()
+		return Attr(f.Attr), nil
+	}
+	p.mu.Unlock()
+	asked := p.clock.Now()
+	attr, err = p.protocol.getattr(ctx, file)
+	p.update(err, func() {
+		if err == nil {
+			p.add(Node{file, attr}, asked)
+		}
+	})
+	return attr, err
+}
+
+func (p cachingProtocol) access(ctx context.Context, file Handle, want Rights) (Rights, error) {
+	p.mu.Lock()
+	known := p.trust >= trustDirs && p.granted(ctx, p.files.Get(file), want)
+	p.mu.Unlock()
+	if known {
+		return want, nil
+	}
+	asked := p.clock.Now()
+	rights, err := p.protocol.access(ctx, file, want)
+	p.update(err, func() {
+		if f := p.files.Get(file); f != nil && err == nil {
+			f.UpdateRights(p.client.Credential(ctx), uint32(want), uint32(rights), asked)
+		}
+	})
+	return rights, err
+}
+
+func (p cachingProtocol) readlink(ctx context.Context, link Handle) (target string, err error) {
+	p.mu.Lock()
+	if f := p.files.Get(link); f != nil && p.trust >= trustDirs && f.TimeLeft() > 0 {
+		target = f.Target
+	}
+	p.mu.Unlock()
+	if target != "" {
+		return target, nil
+	}
+	target, err = p.protocol.readlink(ctx, link)
+	p.update(err, func() {
+		if f := p.files.Get(link); f != nil && err == nil && len(target) <= maxCachedTarget {
+			f.Target = target
+		}
+	})
+	return target, err
+}
+
+// cachedName answers a lookup if it can. A name that is known and has no handle does not exist.
+func (p cachingProtocol) cachedName(ctx context.Context, name Name) (node Node, known bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	dir := p.files.Get(name.Dir)
+	if p.trust == trustNothing || p.config.NoNames || !p.granted(ctx, dir, MayLookup) {
+		return Node{}, false
+	}
+	child, known := dir.Child(name.Base, p.config.DirMax)
+	switch {
+	case child == nil:
+		return Node{}, known && p.trust >= trustAttrs
+	case !child.KeepsName(), p.trust < trustNames && !describes(child),
+		p.trust < trustAttrs && child.Attr.Mode&(fs.ModeDir|fs.ModeSymlink) == 0:
+		return Node{}, false
+	}
+	return Node{child.Handle, Attr(child.Attr)}, true
+}
+
+func (p cachingProtocol) lookup(ctx context.Context, name Name) (Node, error) {
+	if node, known := p.cachedName(ctx, name); known && node.Handle == (Handle{}) {
+		return Node{}, errNotFound
+	} else if known {
+		return node, nil
+	}
+	asked := p.clock.Now()
+	node, err := p.protocol.lookup(ctx, name)
+	p.update(err, func() {
+		var child *cachedFile
+		if err == nil {
+			child = p.add(node, asked)
+		}
+		switch dir := p.files.Get(name.Dir); {
+		case dir == nil || isDots(name.Base):
+		case err == nil || errors.Is(err, errNotFound):
+			dir.SetChild(name.Base, child, asked)
+			dir.UpdateRights(p.client.Credential(ctx), uint32(MayLookup), uint32(MayLookup), asked)
+		case errors.Is(err, syscall.EACCES):
+			dir.UpdateRights(p.client.Credential(ctx), uint32(MayLookup), 0, asked)
+		}
+	})
+	return node, err
+}
+
+// readDir always asks the server. Under close-to-open a cached listing would cost a GETATTR, and one READDIRPLUS
+// renews the names and the attributes of a whole page.
+func (p cachingProtocol) readDir(ctx context.Context, handle Handle, from Cursor, size int) (DirPage, error) {
+	asked := p.clock.Now()
+	page, err := p.protocol.readDir(ctx, handle, from, size)
+	p.update(staleIfMissing(err), func() {
+		for _, e := range page.Entries {
+			if err != nil || !e.HasAttr || e.Handle == (Handle{}) || (Name{handle, e.Name}).check() != nil {
+				continue
+			}
+			child := p.add(e.Node, asked)
+			if dir := p.files.Get(handle); dir != nil {
+				if dir.SetChild(e.Name, child, asked); listingProvesSearch(dir.Attr.Mode) {
+					dir.UpdateRights(p.client.Credential(ctx), uint32(MayLookup), uint32(MayLookup), asked)
+				}
+			}
+		}
+	})
+	return page, err
+}
+
+// listingProvesSearch reports whether a user who is given the handles in a directory with this mode may look them up
+// too. Linux gives none to a user who may not, but other servers do.
+func listingProvesSearch(mode fs.FileMode) bool {
+	return mode&0o100 != 0 && (mode&0o044>>2)&^mode == 0
+}
+
+// edited drops a name that a call has changed, or has tried to change, and expires the file that had it.
+func (c *cache) edited(name Name, err error) {
+	c.update(err, func() {
+		dir := c.files.Changing(name.Dir)
+		if dir == nil {
+			return
+		}
+		if child, _ := dir.LastChild(name.Base); child != nil {
+			child.Expire()
+		}
+		// A call that got no answer may have changed the directory.
+		if dir.ForgetChild(name.Base); err != nil && !refused(err) {
+			dir.InvalidateNames()
+		}
+	})
+}
+
+// modified expires a file whose data or links a call may have changed.
+func (c *cache) modified(file Handle, err error) {
+	c.update(err, func() {
+		if f := c.files.Changing(file); f != nil {
+			f.Expire()
+		}
+	})
+}
+
+// attrsSet is like modified, but drops the rights on the file too.
+func (c *cache) attrsSet(file Handle, err error) {
+	c.update(err, func() {
+		if f := c.files.Changing(file); f != nil {
+			f.AbsorbSet(metacache.Update{}, nil)
+		}
+	})
+}
+
+func (p cachingProtocol) create(ctx context.Context, name Name, file newFile) (Node, error) {
+	asked := p.clock.Now()
+	node, err := p.protocol.create(ctx, name, file)
+	if p.edited(name, staleIfMissing(err)); err == nil {
+		p.update(nil, func() { p.add(node, asked) })
+	}
+	return node, err
+}
+
+func (p cachingProtocol) link(ctx context.Context, file Handle, name Name) error {
+	err := p.protocol.link(ctx, file, name)
+	p.modified(file, err)
+	p.edited(name, err)
+	return err
+}
+
+func (p cachingProtocol) rename(ctx context.Context, from, to Name) error {
+	err := p.protocol.rename(ctx, from, to)
+	p.edited(from, err)
+	p.edited(to, err)
+	return err
+}
+
+func (p cachingProtocol) remove(ctx context.Context, name Name, isDir bool) error {
+	err := p.protocol.remove(ctx, name, isDir)
+	p.edited(name, err)
+	return err
+}
+
+func (p cachingProtocol) setattr(ctx context.Context, file Handle, change Change) error {
+	err := p.protocol.setattr(ctx, file, change)
+	p.attrsSet(file, err)
+	return err
+}
+
+func (p cachingProtocol) setACLs(ctx context.Context, file Node, acls ACLs) error {
+	err := p.protocol.setACLs(ctx, file, acls)
+	p.attrsSet(file.Handle, err)
+	return err
+}
+
+func (p cachingProtocol) write(
+	ctx context.Context, file Handle, data []byte, offset int64, stable bool,
+) (WriteResult, error) {
+	result, err := p.protocol.write(ctx, file, data, offset, stable)
+	p.modified(file, err)
+	return result, err
+}
+
+func (p cachingProtocol) commit(ctx context.Context, file Handle) (verifier uint64, err error) {
+	verifier, err = p.protocol.commit(ctx, file)
+	p.modified(file, err)
+	return verifier, err
+}
+
+func (p cachingProtocol) statFS(ctx context.Context, file Handle) (FSStat, error) {
+	stat, err := p.protocol.statFS(ctx, file)
+	p.update(err, func() {})
+	return stat, err
+}
