@@ -5,8 +5,15 @@
 // The methods of [Client] take slash-separated paths. Their errors are of type [*fs.PathError], or [*os.LinkError]
 // where there are two names, and match [fs.ErrNotExist] and its kin, the errno and the server's [Status]. The client's
 // root acts as the root of a chroot: relative paths, absolute paths and absolute symbolic links all start there, and
-// ".." stops there. Names are bytes. Names and attributes are not cached. There is no umask: permissions reach the
-// server as given.
+// ".." stops there. Names are bytes. There is no umask: permissions reach the server as given.
+//
+// # The cache
+//
+// By default names and attributes are not cached, so each name in a path costs a call. [Client.OpenRoot] and
+// [Client.OpenEntry] avoid that walk. With [Config.Cache], Stat, Lstat and Readlink, and the directories and links on
+// the way to any file, may be as old as the cache's lifetimes. An open, a ReadFile or a change still checks the file
+// itself with the server. Listings and [Handles] always ask the server, rights are kept for each credential, and the
+// client's own changes show at once. The cache holds up to 131,072 files and no data, and starts again when it is full.
 //
 // # Handles
 //

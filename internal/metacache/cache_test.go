@@ -151,3 +151,14 @@ func TestScanFindsACircleOfAnyLength(t *testing.T) {
 	assert.NoError(t, CheckEntries(2, 2))
 	assert.ErrorIs(t, CheckEntries(3, 2), syscall.EOVERFLOW)
 }
+
+func TestAFullCacheStartsAgainAndDistrustsEarlierReplies(t *testing.T) {
+	x := newFixture()
+	x.MaxFiles = 2
+	asked := x.Now()
+	x.Add("a", version(0, 1), asked)
+	x.Add("b", version(0, 1), asked)
+	assert.Zero(t, x.Add("c", version(0, 1), asked).TimeLeft())
+	assert.Nil(t, x.Get("a"))
+	assert.Positive(t, x.Add("d", version(0, 1), x.Now()).TimeLeft())
+}

@@ -25,7 +25,10 @@ const transferSize = 4096
 // Check compares a number of histories, which are random sequences of operations, as root and as another user. Each
 // runs in a new directory below the root of client, whose server must not squash root. Check changes the process's
 // directory and umask meanwhile.
-func Check(t *testing.T, client *nfs.Client, histories int) {
+func Check(t *testing.T, client *nfs.Client, histories int) { CheckCached(t, client, nil, histories) }
+
+// CheckCached is like Check, but gives the client of each history the cache, unless that is nil.
+func CheckCached(t *testing.T, client *nfs.Client, cache *nfs.CacheConfig, histories int) {
 	setDefault(t, "rapid.seed", "1")
 	setDefault(t, "rapid.checks", strconv.Itoa(histories))
 	setDefault(t, "rapid.nofailfile", "true")
@@ -42,7 +45,7 @@ func Check(t *testing.T, client *nfs.Client, histories int) {
 			rapid.Check(t, func(t *rapid.T) {
 				n++
 				dir := fmt.Sprint(u.uid, "-", n)
-				p := pair{remote: side{tree: newRemote(t, ctx, client, dir, u)}, jail: newJail(t, top+"/"+dir, u)}
+				p := pair{remote: side{tree: newRemote(t, ctx, client, cache, dir, u)}, jail: newJail(t, top+"/"+dir, u)}
 				p.local.tree = localTree{}
 				p.play(t, u)
 			})
@@ -68,12 +71,14 @@ type sharedTransport struct{ rpc.Transport }
 func (sharedTransport) Close() error { return nil }
 
 // newRemote makes a directory for u, and a client whose root it is.
-func newRemote(t *rapid.T, ctx context.Context, parent *nfs.Client, dir string, u user) remoteTree {
+func newRemote(
+	t *rapid.T, ctx context.Context, parent *nfs.Client, cache *nfs.CacheConfig, dir string, u user,
+) remoteTree {
 	require.NoError(t, parent.Mkdir(ctx, dir, 0o755))
 	require.NoError(t, parent.Chown(ctx, dir, u.uid, u.gid))
 	client, err := nfs.NewClient(ctx, sharedTransport{parent.Transport()}, parent.Handles().Root(), nfs.Config{
 		Dir: dir, Credential: rpc.AuthSys{UID: uint32(u.uid), GID: uint32(u.gid)}.Credential(),
-		ReadSize: transferSize, WriteSize: transferSize,
+		ReadSize: transferSize, WriteSize: transferSize, Cache: cache,
 	})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, client.Close()) })
