@@ -57,9 +57,9 @@ type generator struct {
 // An openFile is a regular file that an actor holds open.
 type openFile struct {
 	*process
-	name   string
-	inode  uint64
-	direct bool
+	name  string
+	inode uint64
+	flags string
 }
 
 func generate(s *side, c cast, seed uint64) {
@@ -151,7 +151,7 @@ func (g *generator) open(p *process) {
 		return
 	}
 	if st := g.stat(name); st.Mode&unix.S_IFMT == unix.S_IFREG {
-		g.files = append(g.files, openFile{p, f, st.Ino, strings.Contains(flags, "direct")})
+		g.files = append(g.files, openFile{p, f, st.Ino, flags})
 	} else {
 		p.do("close %s", f)
 	}
@@ -178,13 +178,17 @@ func (g *generator) useFile(p *process) {
 // mapping stores and loads within the file, since bytes that are stored past its end may or may not stay.
 func (g *generator) mapping(f openFile) string {
 	msync := pick(g, "", "msync F; ")
-	if f.direct {
+	if strings.Contains(f.flags, "direct") {
 		msync = "msync F; " // The kernel's client may otherwise read past the stored bytes, from the server.
 	}
 	size := 1 + g.size()
 	from := g.IntN(size)
-	return fmt.Sprintf("pwrite F %d x; mmap F %d; store F %d %s; load F 0 %[2]d; %[5]smunmap F",
-		size-1, size, from, g.data(), msync)
+	extend := fmt.Sprintf("pwrite F %d x", size-1)
+	if strings.Contains(f.flags, "append") { // Linux then ignores the offset.
+		extend = fmt.Sprint("write F x*", size)
+	}
+	return fmt.Sprintf("%s; mmap F %d; store F %d %s; load F 0 %[2]d; %[5]smunmap F",
+		extend, size, from, g.data(), msync)
 }
 
 func (g *generator) inspect(p *process) {
