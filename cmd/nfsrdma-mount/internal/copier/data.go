@@ -83,7 +83,7 @@ func fill(r io.Reader, buf []byte) (data []byte, err error) {
 		n, err = r.Read(buf[filled:])
 		filled += n
 	}
-	if err == io.EOF { //nolint:errorlint // A transport's error that wraps io.EOF is not the end of the file.
+	if err == io.EOF { // A transport's error that wraps io.EOF is not the end of the file.
 		err = nil
 	}
 	return buf[:filled], err
