@@ -176,6 +176,7 @@ var (
 	portSpan        = span{0, math.MaxUint16, 1}
 	connectionsSpan = span{1, 16, 1}
 	retransmitsSpan = span{0, 1000, 1}
+	boundSpan       = span{4 * kibibyte, 1 << 40, 1}
 	creditsSpan     = span{1, 16384, 1}
 	inlineSpan      = span{kibibyte, 256 * kibibyte, kibibyte} // RFC 8797 can express only these.
 )
@@ -221,6 +222,10 @@ func (o *Options) validate() error {
 		return optionError("Proto="+string(o.Proto), errors.New("must be rdma or tcp"))
 	case o.Security != "" && o.Security != SecuritySys && o.Security != SecurityNone:
 		return optionError("Security="+string(o.Security), errors.New("must be sys or none"))
+	case o.ReadAhead > 0 && boundSpan.check(o.ReadAhead) != nil:
+		return optionError(fmt.Sprintf("ReadAhead=%d", o.ReadAhead), boundSpan.check(o.ReadAhead))
+	case o.WriteBehind != 0 && boundSpan.check(o.WriteBehind) != nil:
+		return optionError(fmt.Sprintf("WriteBehind=%d", o.WriteBehind), boundSpan.check(o.WriteBehind))
 	case o.Timeout < 0:
 		return optionError("Timeout="+o.Timeout.String(), errors.New("must not be negative"))
 	case o.MemReg != reg.Auto && o.MemReg != reg.FRMR && o.MemReg != reg.Register:

@@ -47,6 +47,11 @@ type Options struct {
 	// ReadSize and WriteSize bound the data of one call (rsize=, wsize=). They are rounded as Linux rounds them,
 	// and the server may lower them. The default is the server's choice, up to 1 MiB.
 	ReadSize, WriteSize int
+	// ReadAhead bounds the bytes that all files together hold of data read ahead (readahead=). The default is 16 MiB.
+	// A negative value turns read-ahead off (readahead=0).
+	ReadAhead int64
+	// WriteBehind bounds the bytes that are written but not yet stable (writebehind=). The default is 24 MiB.
+	WriteBehind int64
 	// Cache makes the client keep attributes, names, link targets and rights, as package nfs describes. The ac*, noac,
 	// nocto and lookupcache options in FUSE then apply to it. By default it asks the server every time.
 	Cache bool
@@ -153,6 +158,7 @@ func (o *Options) Identity() rpc.AuthSys {
 func (o *Options) ClientConfig() nfs.Config {
 	config := nfs.Config{
 		ReadSize: transferSize(o.ReadSize), WriteSize: transferSize(o.WriteSize), ReadOnly: o.ReadOnly, Sync: o.Sync,
+		ReadAhead: o.ReadAhead, WriteBehind: o.WriteBehind,
 	}
 	if f := &o.FUSE; o.Cache {
 		cache := &nfs.CacheConfig{

@@ -2,6 +2,7 @@ package nfsrdma
 
 import (
 	"cmp"
+	"fmt"
 	"strings"
 	"time"
 
@@ -64,6 +65,11 @@ var rules = []rule{
 		number(anyCount, func(o *Options, n int64) { o.ReadSize = int(n) })},
 	{honoured, "wsize=N", "The same for one WRITE. For both, the default is the server's choice", "",
 		number(anyCount, func(o *Options, n int64) { o.WriteSize = int(n) })},
+	{honoured, "readahead=N", "The most bytes that are read ahead, for all files together: 4096 or more, and " +
+		"16777216 by default. One file takes up to half. 0 turns read-ahead off", "", setReadAhead},
+	{honoured, "writebehind=N", "The most bytes that are written but not yet stable, for all files together: " +
+		"4096 or more, and 25165824 by default. Less than `wsize` lowers that", "",
+		number(boundSpan, func(o *Options, n int64) { o.WriteBehind = n })},
 	{honoured, "ro rw", "Changes are refused, or allowed (the default)", "",
 		toggle(func(o *Options, name string) { o.ReadOnly = name == "ro" })},
 	{honoured, "sec=sys sec=none sec=null sec=sys:none",
@@ -177,6 +183,15 @@ func setProto(o *Options, name, value string) error {
 
 func setMountProto(o *Options, _, value string) error {
 	o.mountPortIsUDP = strings.HasPrefix(value, "udp")
+	return nil
+}
+
+func setReadAhead(o *Options, _, value string) (err error) {
+	if value == "0" {
+		o.ReadAhead = -1
+	} else if o.ReadAhead, err = boundSpan.parse(value); err != nil {
+		return fmt.Errorf("%w, or 0 for none", err)
+	}
 	return nil
 }
 

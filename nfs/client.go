@@ -28,6 +28,12 @@ type Config struct {
 	Credential rpc.Credential
 	// ReadSize and WriteSize limit the bytes in one READ and one WRITE. Zero means what the server prefers.
 	ReadSize, WriteSize int
+	// ReadAhead bounds the bytes that all files together hold of data read ahead. One file takes up to half.
+	// Zero means 16 MiB, and a negative value turns read-ahead off. The least bound is 4096.
+	ReadAhead int64
+	// WriteBehind bounds the bytes of all files together that are written but not yet stable. Zero means 24 MiB.
+	// The least bound is 4096, and one that is less than the write size lowers that.
+	WriteBehind int64
 	// ReadOnly makes every change fail with EROFS.
 	ReadOnly bool
 	// Sync makes every file behave as if it were opened with O_SYNC.
@@ -57,12 +63,16 @@ type clientState struct {
 	protocol  protocol
 	cache     *cache // nil unless Config.Cache is set
 
+	readSize    int
 	dirPage     int
 	maxEntries  int
 	maxFileSize int64
 
 	// Reads and writes have a pool each, so that a copy between two files cannot starve itself.
 	readPool, writePool *pool
+	// readingAhead has the files that hold fetches, and unflushed those with data that no flush has asked for.
+	readingAhead holderSet[*readAhead]
+	unflushed    holderSet[*inode]
 	// sources counts the write buffers that ReadFrom has lent to readers, which may block for any time.
 	sources atomic.Int32
 	spares  spareCount
@@ -88,6 +98,11 @@ type clientState struct {
 func NewClient(ctx context.Context, t rpc.Transport, root Handle, config Config) (*Client, error) {
 	if config.ReadSize < 0 || config.WriteSize < 0 || config.CloseTimeout < 0 {
 		return nil, errors.New("nfs: ReadSize, WriteSize and CloseTimeout must not be negative")
+	}
+	for _, bound := range []int64{max(config.ReadAhead, 0), config.WriteBehind} {
+		if bound != 0 && (bound < pageSize || bound > maxBudget) {
+			return nil, fmt.Errorf("nfs: ReadAhead and WriteBehind must be from 4096 bytes to 1 TiB, not %d", bound)
+		}
 	}
 	c := &Client{clientState: &clientState{transport: t, config: config, closed: make(chan struct{})}, root: root}
 	c.protocol = newV3(c)
@@ -125,7 +140,9 @@ func (c *Client) start(ctx context.Context) error {
 	if readSize <= 0 || writeSize <= 0 {
 		return protocolError("FSINFO", "the server or the transport allows no data in a READ or a WRITE")
 	}
-	c.readPool, c.writePool = newPool(readSize, readBudget, c.transport), newPool(writeSize, writeBudget, c.transport)
+	c.readSize = readSize
+	c.readPool = newPool(readSize, max(c.config.ReadAhead, 0), readBudget, c.transport)
+	c.writePool = newPool(writeSize, c.config.WriteBehind, writeBudget, c.transport)
 	// Half of the payload limit leaves room for all that a reply holds beside its entries.
 	c.dirPage = max(min(readSize, limit/2, maxDirPage), minDirPage)
 	c.maxEntries = maxEntries
@@ -146,7 +163,7 @@ func transferSize(configured int, preferred, most uint32, limit int) int {
 func (c *Client) Transport() rpc.Transport { return c.transport }
 
 // Sizes returns the most bytes that one READ and one WRITE move.
-func (c *Client) Sizes() (read, write int) { return c.readPool.size, c.writePool.size }
+func (c *Client) Sizes() (read, write int) { return c.readSize, c.writePool.size }
 
 // Ping makes a NULL call, which only shows that the server answers.
 func (c *Client) Ping(ctx context.Context) error { return c.protocol.ping(ctx) }

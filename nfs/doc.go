@@ -29,7 +29,9 @@
 // # Reading and writing
 //
 // A large read goes straight into the caller's buffer, several READs at a time. Small sequential reads are served
-// from read-ahead.
+// from read-ahead, which starts at 128 KiB and grows with what has been read: reading a range fetches at most twice
+// its bytes, plus 128 KiB. [File.WriteTo] reads ahead in full from the start. When the buffers run out, a reader takes
+// those of files that are not being read.
 //
 // A write returns once the client has copied it. The client keeps the data until the server has it on stable
 // storage, and sends it again if the server restarts first. So check the error of [File.Close] or [File.Sync]: only
@@ -50,7 +52,10 @@
 //	Read-ahead                    16 MiB              a read asks the server itself
 //	Private buffers of copies     4096 of 64 KiB      ENOBUFS
 //
-// The last three are for the whole client, however many files are open, so it buffers at most 296 MiB of data. Only
-// [File.ReadFrom] and [File.WriteTo] take a private buffer, one each while they run, and only when so many run at once
-// that the shared buffers are taken. A directory that is being read holds one page of entries.
+// The last three are for the whole client, however many files are open, so by default it buffers at most 296 MiB of
+// data. [Config.WriteBehind] and [Config.ReadAhead] set the first two of them. Their defaults allow 96 buffers each, so
+// fewer bytes if transfers are small; a configured bound allows 4096, or more if it is over 1 GiB.
+//
+// Only [File.ReadFrom] and [File.WriteTo] take a private buffer, one each while they run, and only when so many run at
+// once that the shared buffers are taken. A directory that is being read holds one page of entries.
 package nfs

@@ -213,9 +213,11 @@ func (f *File) read(p []byte) (int, error) {
 	if f.stop = (readStop{}); stop.err != nil && stop.offset == f.offset && stop.version == version {
 		return 0, stop.err
 	}
-	kind := otherRead
-	if f.offset == f.readEnd && len(p) < f.inode.handles.client.readPool.size {
-		kind = sequentialRead
+	kind := sequentialRead
+	if f.offset != f.readEnd {
+		kind = afterSeek
+	} else if len(p) >= f.inode.handles.client.readPool.size {
+		kind = largeRead
 	}
 	from, data, err := f.ahead.take(f.ctx, f.offset, int64(len(p)), 0, kind)
 	switch {
@@ -481,7 +483,7 @@ func (f *File) readBufferFrom(r io.Reader) (filled int, err error) {
 	if err := f.mayWrite(); err != nil {
 		return 0, f.wrap("write", err)
 	}
-	buf, err := f.inode.buffer(f.ctx)
+	buf, err := f.inode.buffer(f.ctx, f.inode.handles.client.writePool.size)
 	if err != nil {
 		return 0, f.wrap("write", err)
 	}

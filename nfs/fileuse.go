@@ -55,7 +55,7 @@ func (f *File) leave(m method) {
 	last := f.use.closed && f.use.methods == 0
 	f.use.mu.Unlock()
 	if last {
-		f.ahead.discard()
+		f.ahead.close()
 		f.inode.handles.client.inodes.refer(f.inode, -1)
 	}
 }

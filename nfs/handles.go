@@ -107,7 +107,7 @@ func (h Handles) Read(ctx context.Context, file Handle, p []byte, offset int64) 
 	if offset < 0 {
 		return ReadResult{}, syscall.EINVAL
 	}
-	p = p[:min(len(p), h.client.readPool.size)]
+	p = p[:min(len(p), h.client.readSize)]
 	return h.protocol.read(ctx, file, p, offset)
 }
 

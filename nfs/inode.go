@@ -158,11 +158,6 @@ func (t *inodeTable) find(handle Handle) *inode {
 	return t.inodes[handle]
 }
 
-func (t *inodeTable) all() []*inode {
-	inodes, _ := t.snapshot()
-	return inodes
-}
-
 // snapshot returns the inodes in use, and the loss of any that has left before.
 func (t *inodeTable) snapshot() (inodes []*inode, lost error) {
 	t.mu.Lock()

@@ -62,7 +62,7 @@ func TestCopyPastTheLastPrivateBufferFails(t *testing.T) {
 	defer f.Close()
 	// Other copies hold every shared buffer that a copy may have, and all private ones but one.
 	c.sources.Store(maxBuffers)
-	for buf := c.readPool.tryGet(); buf != nil; buf = c.readPool.tryGet() {
+	for buf := c.readPool.tryGet(block); buf != nil; buf = c.readPool.tryGet(block) {
 		defer c.readPool.put(buf)
 	}
 	c.spares.inUse.Store(maxSpares - 1)

@@ -108,11 +108,18 @@ func newRig(t *testing.T, config Config) *rig {
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		r.client.Close()
-		assert.Empty(t, r.client.readPool.loans, "read buffers on loan")
-		assert.Empty(t, r.client.writePool.loans, "write buffers on loan")
+		assert.Zero(t, r.client.readPool.loans.Load(), "read buffers on loan")
+		assert.Zero(t, r.client.writePool.loans.Load(), "write buffers on loan")
 		assert.Empty(t, r.client.inodes.all())
+		assert.Empty(t, r.client.readingAhead.members)
+		assert.Empty(t, r.client.unflushed.members)
 	})
 	return r
+}
+
+func (t *inodeTable) all() []*inode {
+	inodes, _ := t.snapshot()
+	return inodes
 }
 
 func smallRig(t *testing.T) *rig { return newRig(t, Config{ReadSize: block, WriteSize: block}) }

@@ -7,8 +7,18 @@ import (
 	"sync/atomic"
 )
 
-// readWindow is the most READs in flight for one reader. It leaves half of the pool to others.
-func (c *Client) readWindow() int { return c.readPool.capacity() / 2 }
+// readWindow is the most fetches of one file's read-ahead. It leaves half of the pool to others.
+func (c *Client) readWindow() int {
+	if c.config.ReadAhead < 0 {
+		return 1 // WriteTo still needs a buffer for the bytes that it is about to write.
+	}
+	return max(c.readPool.capacity()/2, 1)
+}
+
+// directWindow is the most READs in flight into one caller's buffer. A low bound on read-ahead does not lower it.
+func (c *Client) directWindow() int {
+	return max(c.readWindow(), min(readBudget/c.readSize, maxBuffers)/2)
+}
 
 // A reader makes the READs of one File, through the view that opened it, so that its observers see them.
 type reader struct {
@@ -120,7 +130,7 @@ func (w *window) pop() *fetch {
 // readAt reads straight into p. It returns an error exactly if it did not fill p.
 func (r *reader) readAt(ctx context.Context, p []byte, offset int64) (n int, err error) {
 	within := p[:min(int64(len(p)), math.MaxInt64-offset)]
-	if len(within) <= r.handles.client.readPool.size {
+	if len(within) <= r.handles.client.readSize {
 		n, err = r.fill(ctx, within, offset)
 	} else {
 		n, err = r.fillPipelined(ctx, within, offset)
@@ -137,8 +147,8 @@ func (r *reader) readAt(ctx context.Context, p []byte, offset int64) (n int, err
 func (r *reader) fillPipelined(ctx context.Context, p []byte, offset int64) (n int, err error) {
 	c, w := r.handles.client, window{reader: r, next: offset}
 	for {
-		for err == nil && len(p) > 0 && w.wants(c.readWindow()) {
-			size := min(len(p), c.readPool.size)
+		for err == nil && len(p) > 0 && w.wants(c.directWindow()) {
+			size := min(len(p), c.readSize)
 			w.start(ctx, p[:size:size], nil)
 			p = p[size:]
 		}

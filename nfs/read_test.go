@@ -152,7 +152,7 @@ func TestUnwantedReadAheadIsBoundedAndRunsToItsEnd(t *testing.T) {
 	require.ErrorIs(t, g.Wait(), context.Canceled)
 	require.NoError(t, f.Close())
 	require.NoError(t, held.ctx.Err())
-	assert.Len(t, r.client.readPool.loans, r.client.readWindow(), "exposed buffers stay on loan")
+	assert.EqualValues(t, r.client.readWindow(), r.client.readPool.loans.Load(), "exposed buffers stay on loan")
 }
 
 func TestReadsGoOnWhenIdleFilesHoldEveryBuffer(t *testing.T) {
@@ -165,7 +165,7 @@ func TestReadsGoOnWhenIdleFilesHoldEveryBuffer(t *testing.T) {
 		_, err := f.Read(make([]byte, 1))
 		require.NoError(t, err)
 	}
-	require.Len(t, r.client.readPool.loans, maxBuffers)
+	require.EqualValues(t, maxBuffers, r.client.readPool.loans.Load())
 	r.readEveryWay("f", data, nil)
 }
 

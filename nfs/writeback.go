@@ -11,7 +11,8 @@ import (
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
 
-// The first half of this file is the callers' side of write-back: adding data to an inode's queue, and waiting for it to become stable.
+// The first half of this file is the callers' side of write-back: adding data to an inode's queue, and waiting for it
+// to become stable.
 
 // A writer is the credential and the error state of a File. Queued data keeps them, since it may go out long after the
 // File has been closed.
@@ -35,6 +36,7 @@ func (ino *inode) write(ctx context.Context, of *writer, p []byte, offset int64)
 }
 
 // extend adds what it can of p to the extent that is filling, if p continues that one.
+// An extent that outgrows a small buffer moves to a full one.
 func (ino *inode) extend(of *writer, p []byte, offset int64) (int, error) {
 	ino.mu.Lock()
 	defer ino.mu.Unlock()
@@ -45,7 +47,16 @@ func (ino *inode) extend(of *writer, p []byte, offset int64) (int, error) {
 	if e == nil || e.end() != offset || e.credential != of.credential || !e.mayAppend(p) {
 		return 0, nil
 	}
-	n := min(len(p), ino.handles.client.writePool.size-len(e.data))
+	if pool := ino.handles.client.writePool; len(e.data)+len(p) > cap(e.data) && cap(e.data) < pool.size {
+		full := pool.tryGet(pool.size)
+		if full == nil {
+			return 0, nil
+		}
+		small := e.data
+		e.data = full[:copy(full, small)]
+		pool.put(small)
+	}
+	n := min(len(p), cap(e.data)-len(e.data))
 	e.data = append(e.data, p[:n]...)
 	ino.grew(e)
 	return n, nil
@@ -53,15 +64,22 @@ func (ino *inode) extend(of *writer, p []byte, offset int64) (int, error) {
 
 // writeFresh starts a new extent with what fits of p.
 func (ino *inode) writeFresh(ctx context.Context, of *writer, p []byte, offset int64) (int, error) {
-	buf, err := ino.buffer(ctx)
+	size := len(p)
+	ino.mu.Lock()
+	if ino.queue.endsAt(offset) { // A writer that has filled one buffer is likely to fill the next.
+		size = ino.handles.client.writePool.size
+	}
+	ino.mu.Unlock()
+	buf, err := ino.buffer(ctx, size)
 	if err != nil {
 		return 0, err
 	}
 	return ino.enqueue(&extent{offset: offset, data: buf[:copy(buf, p)], writer: of})
 }
 
-// buffer borrows from the write pool, once no extent of this file waits to be sent. A backlog would only take buffers from others.
-func (ino *inode) buffer(ctx context.Context) ([]byte, error) {
+// buffer borrows room for size bytes from the write pool, once no extent of this file waits to be sent.
+// A backlog would only take buffers from others.
+func (ino *inode) buffer(ctx context.Context, size int) ([]byte, error) {
 	ino.mu.Lock()
 	err := ino.await(ctx, func() bool { return ino.queue.count()[queued] == 0 })
 	ino.mu.Unlock()
@@ -69,7 +87,7 @@ func (ino *inode) buffer(ctx context.Context) ([]byte, error) {
 		return nil, err
 	}
 	c := ino.handles.client
-	return c.writePool.get(ctx, c.reclaim)
+	return c.writePool.get(ctx, size, c.reclaim)
 }
 
 // enqueue adds e, whose data came from buffer, to the queue. It takes over the buffer even if it fails.
@@ -84,6 +102,7 @@ func (ino *inode) enqueue(e *extent) (int, error) {
 		ino.becomeBusy()
 	}
 	ino.queue.push(e)
+	ino.handles.client.unflushed.add(ino)
 	ino.grew(e)
 	ino.dispatch()
 	return len(e.data), nil
@@ -154,9 +173,17 @@ func (ino *inode) await(ctx context.Context, done func() bool) error {
 func (ino *inode) startFlush() uint64 {
 	ino.mu.Lock()
 	defer ino.mu.Unlock()
-	ino.queue.makeDue()
+	ino.makeDue()
 	ino.dispatch()
 	return ino.queue.dueSeq
+}
+
+// makeDue asks for all that is in the queue to become stable. The caller holds ino.mu, and dispatches next.
+func (ino *inode) makeDue() {
+	if ino.queue.dueSeq < ino.queue.lastSeq {
+		ino.handles.client.unflushed.remove(ino)
+	}
+	ino.queue.makeDue()
 }
 
 // flush waits until all that has been written is stable or has failed. Its only error is that of ctx.
@@ -192,8 +219,8 @@ func (ino *inode) shutDown(ctx context.Context) error {
 	return errors.Join(ino.unreported...)
 }
 
-// The rest of this file moves an inode's queue to the server. Each WRITE and each COMMIT has a goroutine, which runs to its end
-// on the client's own context, and every event ends in dispatch.
+// The rest of this file moves an inode's queue to the server. Each WRITE and each COMMIT has a goroutine, which runs
+// to its end on the client's own context, and every event ends in dispatch.
 
 const (
 	// After so many COMMITs in a row that show data lost, WRITEs ask for FILE_SYNC; and after so many, they fail.
@@ -207,11 +234,11 @@ const (
 
 // writeWindow is the most WRITEs in flight for one file, and also how many unstable extents start a COMMIT.
 // A third of the pool lets one batch be sent, and a second gather, while a third is being committed.
-func (c *Client) writeWindow() int { return c.writePool.capacity() / 3 }
+func (c *Client) writeWindow() int { return max(c.writePool.capacity()/3, 1) }
 
-// reclaim flushes every file, since any of them may be sitting on buffers.
+// reclaim flushes the files that are sitting on buffers.
 func (c *Client) reclaim() {
-	for _, ino := range c.inodes.all() {
+	for _, ino := range c.unflushed.appendTo(make([]*inode, 0, maxBuffers)) {
 		ino.startFlush()
 	}
 }
@@ -224,7 +251,7 @@ func (ino *inode) dispatch() {
 	}
 	q.retire(c.writePool.put)
 	if c.writePool.hasWaiters() {
-		q.makeDue()
+		ino.makeDue()
 	}
 	// spawn cannot refuse here: Close fails every queue before it stops the client.
 	for range c.writeWindow() - q.count()[sending] {
@@ -258,7 +285,7 @@ func (ino *inode) becomeBusy() {
 		defer ino.mu.Unlock()
 		if !ino.queue.empty() {
 			ino.timer.Reset(writeBackDelay)
-			ino.queue.makeDue()
+			ino.makeDue()
 			ino.dispatch()
 		}
 	})
@@ -266,6 +293,7 @@ func (ino *inode) becomeBusy() {
 
 func (ino *inode) becomeIdle() {
 	ino.timer.Stop()
+	ino.handles.client.unflushed.remove(ino)
 	ino.end = 0
 	ino.retryUnstable()
 	ino.handles.client.inodes.noteDrain(ino.handle)

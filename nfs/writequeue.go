@@ -90,6 +90,11 @@ func (q *writeQueue) filling() *extent {
 	return q.extents[len(q.extents)-1]
 }
 
+// endsAt reports whether the latest extent ends at offset.
+func (q *writeQueue) endsAt(offset int64) bool {
+	return !q.empty() && q.extents[len(q.extents)-1].end() == offset
+}
+
 func (q *writeQueue) seal() {
 	if e := q.filling(); e != nil {
 		e.state = queued
