@@ -103,7 +103,8 @@ func TestDirectoriesDoNotWaitForEachOther(t *testing.T) {
 	inSampleTree(t)
 	synctest.Test(t, func(t *testing.T) {
 		h, release, done := harness.New(t, harness.Config{Parallel: true}), make(chan struct{}), make(chan error)
-		held := h.Inject(harness.HoldReply(release), harness.Trigger{Procedure: "MKDIR", Skip: 1, Times: harness.Always})
+		belowTop := harness.Trigger{Procedure: "MKDIR", Skip: 1, Times: harness.Always}
+		held := h.Inject(harness.HoldReply(release), belowTop)
 		dst := onServer(h, "out")
 		go func() { done <- copyTo(t.Context(), archive, Local("src"), dst) }()
 		synctest.Wait()
@@ -174,7 +175,8 @@ func TestModeProtectsAFileFromItsOwner(t *testing.T) {
 
 func TestFilesOfEverySizeArriveWhole(t *testing.T) {
 	inFiles(t, "src/keep")
-	data, sizes := strings.Repeat("0123456789", smallFile), []int{0, 1, 4095, 4096, 4097, smallFile - 1, smallFile, 2 << 20}
+	data := strings.Repeat("0123456789", smallFile)
+	sizes := []int{0, 1, 4095, 4096, 4097, smallFile - 1, smallFile, 2 << 20}
 	for _, size := range sizes {
 		require.NoError(t, os.WriteFile(fmt.Sprint("src/", size), []byte(data[:size]), 0o600))
 	}

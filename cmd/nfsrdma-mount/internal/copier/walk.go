@@ -67,7 +67,8 @@ var errTooDeep = errors.New("the source is too deep")
 
 // walk visits all that is below top, with at most jobs files at a time. It returns the error that ended it early.
 func walk(ctx context.Context, top *file, v visitor, jobs int, report func(error)) error {
-	w := &walker{report: report, files: make(chan listedFile), extraListers: make(chan struct{}, min(jobs, maxListers)-1)}
+	w := &walker{report: report, files: make(chan listedFile)}
+	w.extraListers = make(chan struct{}, min(jobs, maxListers)-1)
 	var workers sync.WaitGroup
 	for range jobs {
 		workers.Go(func() {
