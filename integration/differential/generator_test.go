@@ -200,6 +200,9 @@ func (g *generator) inspect(p *process) {
 	if kind := g.stat(name).Mode & unix.S_IFMT; kind == unix.S_IFIFO || kind == unix.S_IFCHR {
 		access = strings.Replace(access, " 1", " 4", 1) // It would meet specialExec.
 	}
+	if g.stat(name).Mode&unix.S_IFMT == unix.S_IFDIR {
+		access = strings.NewReplacer(" 2", " 3", " 6", " 7").Replace(access) // Without X_OK it could meet unsearchable.
+	}
 	acl := pick(g, " access", " default")
 	if g.setup == shared.with("noacl") {
 		acl = " default" // The other would meet noACLErrno.
@@ -234,8 +237,11 @@ func (g *generator) changeRights(p *process) {
 }
 
 func (g *generator) changeFile(p *process) {
-	name := g.existing(unix.S_IFREG)
-	p.do("%s; stat %s", pick(g, fmt.Sprint("truncate ", name, " ", g.size()),
+	name, size := g.existing(unix.S_IFREG), int64(g.size())
+	if size == g.stat(name).Size {
+		size++ // It would meet sameLength.
+	}
+	p.do("%s; stat %s", pick(g, fmt.Sprint("truncate ", name, " ", size),
 		"utimes "+name+pick(g, " now", " 1000", " 2000000", " -5", " 5000000000")), name)
 }
 

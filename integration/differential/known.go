@@ -16,7 +16,9 @@ const (
 	specialModes difference = "Without `allow_other`, the mode of a FIFO, socket or device does not keep the user out"
 	directAppend difference = "A file can be opened with both `O_APPEND` and `O_DIRECT`"
 	specialExec  difference = "`access` with `X_OK` on a FIFO, socket or device follows its mode"
+	unsearchable difference = "With `allow_other`, `access` with `W_OK` succeeds on a directory that has `w` but no `x`"
 	noACLErrno   difference = "With `allow_other` and no NFSACL, reading the access ACL gives ENODATA, not EOPNOTSUPP"
+	sameLength   difference = "`truncate` to the length that a file already has sets its modification time"
 	pidNamespace difference = "A caller outside the PID namespace of the mount's process has no supplementary groups"
 )
 
@@ -31,6 +33,8 @@ var known = map[difference]string{
 	specialModes: "FUSE opens these without asking the mount's process",
 	directAppend: "The kernel's client refuses the pair with EINVAL, but here it works like any other append",
 	specialExec:  "The kernel's client always refuses it, but with `allow_other` FUSE decides it without asking",
+	unsearchable: "Linux's server asks for both, and FUSE decides it from the `w` alone, as on a local disk",
 	noACLErrno:   "FUSE's own check of rights reads it in the same way, and fails on any other error",
+	sameLength:   "FUSE asks for it in the same way as for `O_TRUNC`, which must set the time",
 	pidNamespace: "FUSE does not pass the groups on, and such a caller has no entry in `/proc` to read them from",
 }

@@ -160,6 +160,15 @@ func TestSpecialFileModes(t *testing.T) {
 	})
 }
 
+func TestDirectoryWithoutSearchRight(t *testing.T) {
+	compare(t, shared, func(s *side) {
+		a := s.as(alice)
+		a.expect("EACCES", "mkdir d 600; put d/f data")
+		a.expect("EACCES", "access d 2")
+		s.excuse(unsearchable)
+	})
+}
+
 func TestRefusedUserDisturbsNobody(t *testing.T) {
 	compare(t, shared, func(s *side) {
 		r, inside := s.as(root), s.as(root)

@@ -54,6 +54,16 @@ func TestTimesOutOfRange(t *testing.T) {
 	})
 }
 
+func TestTruncationToTheSameLength(t *testing.T) {
+	compare(t, rootOnly, func(s *side) {
+		r := s.as(root)
+		r.expect("mtime=5.", "put f data; utimes f 5; truncate f 4; stat f")
+		s.excuse(sameLength)
+		r.expect("mtime=now", "utimes f 5; open f f rw; ftruncate f 4; close f; stat f")
+		r.expect("mtime=now", "truncate f 0; utimes f 5; open f f rw,trunc; close f; stat f")
+	})
+}
+
 func TestLargeAndSparseFiles(t *testing.T) {
 	compare(t, rootOnly.with("rsize=65536,wsize=32768"), func(s *side) {
 		r := s.as(root)
