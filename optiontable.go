@@ -97,14 +97,15 @@ var rules = []rule{
 	{honoured, "crc nocrc", "Whether `soft` asks for iWARP checksums. They are on if either side asks", "",
 		toggle(func(o *Options, name string) { o.CRC = name == "crc" })},
 
-	{honoured, "actimeo=N acregmin=N acregmax=N acdirmin=N acdirmax=N", "The least and most seconds that a mount keeps " +
-		"attributes: 3 and 60 for files, 30 and 60 for directories. `actimeo` sets all four", "", setCacheTime},
-	{honoured, "ac noac", "With `noac`, a mount keeps no attributes, and writes as with `sync`", "",
+	{honoured, "actimeo=N acregmin=N acregmax=N acdirmin=N acdirmax=N", "The least and most seconds that a mount, or " +
+		"`Options.Cache`, keeps attributes: 3 and 60 for files, 30 and 60 for directories. `actimeo` sets all four", "",
+		setCacheTime},
+	{honoured, "ac noac", "With `noac`, no attributes are kept, and a mount writes as with `sync`", "",
 		toggle(func(o *Options, name string) { o.FUSE.NoAttributeCache = name == "noac" })},
-	{honoured, "cto nocto", "An open on a mount asks the server for changes (the default), or trusts the cache", "",
+	{honoured, "cto nocto", "An open asks the server for changes (the default), or trusts the cache", "",
 		toggle(func(o *Options, name string) { o.FUSE.NoCloseToOpen = name == "nocto" })},
 	{honoured, "lookupcache=all lookupcache=pos lookupcache=positive lookupcache=none",
-		"A mount remembers names that exist and names that do not (the default), only the first, or none", "",
+		"The cache remembers names that exist and names that do not (the default), only the first, or none", "",
 		setLookupCache},
 	{honoured, "acl noacl", "A mount reads and sets POSIX ACLs if the server has NFSACL (the default), or never does", "",
 		toggle(func(o *Options, name string) { o.FUSE.NoACL = name == "noacl" })},
