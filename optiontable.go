@@ -100,7 +100,7 @@ var rules = []rule{
 	{honoured, "actimeo=N acregmin=N acregmax=N acdirmin=N acdirmax=N", "The least and most seconds that a mount, or " +
 		"`Options.Cache`, keeps attributes: 3 and 60 for files, 30 and 60 for directories. `actimeo` sets all four", "",
 		setCacheTime},
-	{honoured, "ac noac", "With `noac`, no attributes are kept, and a mount writes as with `sync`", "",
+	{honoured, "ac noac", "With `noac`, no attributes are kept, and writes are as with `sync`", "",
 		toggle(func(o *Options, name string) { o.FUSE.NoAttributeCache = name == "noac" })},
 	{honoured, "cto nocto", "An open asks the server for changes (the default), or trusts the cache", "",
 		toggle(func(o *Options, name string) { o.FUSE.NoCloseToOpen = name == "nocto" })},

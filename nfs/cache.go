@@ -115,6 +115,14 @@ func (c *cache) expireAll() {
 	c.expiries.Add(1)
 }
 
+// mayHaveMoved reports whether a reply has since shown another ctime than was has, which a rename would cause.
+func (c *cache) mayHaveMoved(was Node) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	f := c.files.Get(was.Handle)
+	return f == nil || !f.Attr.Ctime.Equal(was.Attr.Ctime)
+}
+
 // add takes in a file's attributes. The caller holds the lock.
 func (c *cache) add(node Node, asked metacache.Instant) *cachedFile {
 	f := c.files.Add(node.Handle, metacache.Attr(node.Attr), asked)
@@ -268,13 +276,22 @@ func (p cachingProtocol) lookup(ctx context.Context, name Name) (Node, error) {
 		switch dir := p.files.Get(name.Dir); {
 		case dir == nil || isDots(name.Base):
 		case err == nil || errors.Is(err, errNotFound):
-			dir.SetChild(name.Base, child, asked)
+			setChild(dir, name.Base, child, node, asked)
 			dir.UpdateRights(p.client.Credential(ctx), uint32(MayLookup), uint32(MayLookup), asked)
 		case errors.Is(err, syscall.EACCES):
 			dir.UpdateRights(p.client.Credential(ctx), uint32(MayLookup), 0, asked)
 		}
 	})
 	return node, err
+}
+
+// setChild notes a name, unless a later reply has shown another ctime than found has: the file may have moved since.
+func setChild(dir *cachedFile, base string, child *cachedFile, found Node, asked metacache.Instant) {
+	if child != nil && !child.Attr.Mode.IsDir() && !child.Attr.Ctime.Equal(found.Attr.Ctime) {
+		dir.ForgetChild(base)
+		return
+	}
+	dir.SetChild(base, child, asked)
 }
 
 // readDir always asks the server. Under close-to-open a cached listing would cost a GETATTR, and one READDIRPLUS
@@ -289,7 +306,7 @@ func (p cachingProtocol) readDir(ctx context.Context, handle Handle, from Cursor
 			}
 			child := p.add(e.Node, asked)
 			if dir := p.files.Get(handle); dir != nil {
-				if dir.SetChild(e.Name, child, asked); listingProvesSearch(dir.Attr.Mode) {
+				if setChild(dir, e.Name, child, e.Node, asked); listingProvesSearch(dir.Attr.Mode) {
 					dir.UpdateRights(p.client.Credential(ctx), uint32(MayLookup), uint32(MayLookup), asked)
 				}
 			}
@@ -378,6 +395,20 @@ func (p cachingProtocol) setACLs(ctx context.Context, file Node, acls ACLs) erro
 	err := p.protocol.setACLs(ctx, file, acls)
 	p.attrsSet(file.Handle, err)
 	return err
+}
+
+// read drops a file that is gone, so that no open is led to it again. The path to it may still be good.
+func (p cachingProtocol) read(ctx context.Context, file Handle, data []byte, offset int64) (ReadResult, error) {
+	result, err := p.protocol.read(ctx, file, data, offset)
+	if errors.Is(err, syscall.ESTALE) {
+		p.update(nil, func() {
+			if f := p.files.Get(file); f != nil {
+				p.files.Remove(f)
+			}
+			p.expiries.Add(1)
+		})
+	}
+	return result, err
 }
 
 func (p cachingProtocol) write(

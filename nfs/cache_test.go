@@ -19,7 +19,11 @@ import (
 
 // cachedRig returns a rig whose client has a cache that outlasts the test, and another client of its server.
 func cachedRig(t *testing.T) (r *rig, other *Client) {
-	r = newRig(t, Config{Cache: &CacheConfig{FileMin: time.Hour, FileMax: time.Hour, DirMin: time.Hour, DirMax: time.Hour}})
+	return rigWithCache(t, CacheConfig{FileMin: time.Hour, FileMax: time.Hour, DirMin: time.Hour, DirMax: time.Hour})
+}
+
+func rigWithCache(t *testing.T, config CacheConfig) (r *rig, other *Client) {
+	r = newRig(t, Config{Cache: &config})
 	other, err := NewClient(t.Context(), r.Transport, r.client.root, Config{Credential: r.client.config.Credential})
 	require.NoError(t, err)
 	t.Cleanup(func() { other.Close() })
@@ -191,4 +195,91 @@ func TestRemoveAllKeepsItsBoundOfCallsInFlight(t *testing.T) {
 	assert.Empty(t, arrived)
 	release()
 	require.NoError(t, <-done)
+}
+
+func TestCachedListingFollowsItsName(t *testing.T) {
+	r, other := cachedRig(t)
+	ctx := t.Context()
+	for _, name := range []string{"first", "second"} {
+		require.NoError(t, other.Mkdir(ctx, "d", 0o755))
+		require.NoError(t, other.WriteFile(ctx, "d/"+name, nil, 0o644))
+		entries, err := r.client.ReadDir(ctx, "d")
+		require.NoError(t, err)
+		require.Len(t, entries, 1)
+		assert.Equal(t, name, entries[0].Name())
+		require.NoError(t, other.Rename(ctx, "d", name))
+	}
+	entries, err := r.client.ReadDir(ctx, "d")
+	require.ErrorIs(t, err, fs.ErrNotExist)
+	assert.Empty(t, entries)
+}
+
+func TestCachedOpenEntryAsksTheServer(t *testing.T) {
+	r, other := cachedRig(t)
+	ctx := t.Context()
+	require.NoError(t, other.WriteFile(ctx, "f", []byte("data"), 0o644))
+	entries, err := r.client.ReadDir(ctx, ".")
+	require.NoError(t, err)
+	open := func() error {
+		f, err := r.client.OpenEntry(ctx, entries[0])
+		if err != nil {
+			return err
+		}
+		return f.Close()
+	}
+	require.NoError(t, open())
+	require.NoError(t, other.Chmod(ctx, "f", 0))
+	require.ErrorIs(t, open(), fs.ErrPermission)
+	require.NoError(t, other.Chmod(ctx, "f", 0o644))
+	require.NoError(t, open())
+	require.NoError(t, other.Remove(ctx, "f"))
+	require.ErrorIs(t, open(), syscall.ESTALE)
+}
+
+func TestOvertakenLookupIsNotCached(t *testing.T) {
+	r, other := cachedRig(t)
+	ctx := t.Context()
+	require.NoError(t, other.WriteFile(ctx, "f", []byte("old"), 0o644))
+	old, err := other.Handles().Lookup(ctx, r.inRoot("f"))
+	require.NoError(t, err)
+	_, err = r.client.Stat(ctx, "missing")
+	require.ErrorIs(t, err, fs.ErrNotExist)
+	r.on(nfs3.ProcLookup, func(q request) (rpc.Result, error) {
+		r.on(nfs3.ProcLookup, nil)
+		result, err := q.forward()
+		assert.NoError(t, other.Rename(ctx, "f", "moved"))
+		assert.NoError(t, other.WriteFile(ctx, "f", []byte("new"), 0o644))
+		_, readErr := r.client.Handles().Read(ctx, old.Handle, make([]byte, 9), 0)
+		assert.NoError(t, readErr)
+		return result, err
+	})
+	_, err = r.client.Stat(ctx, "f")
+	require.NoError(t, err)
+	data, err := r.client.ReadFile(ctx, "f")
+	require.NoError(t, err)
+	assert.Equal(t, "new", string(data))
+}
+
+func TestReadFileFindsAReplacedFileUnderEachCacheOption(t *testing.T) {
+	const hour = time.Hour
+	for name, config := range map[string]CacheConfig{
+		"noac":                 {},
+		"nocto":                {FileMin: hour, FileMax: hour, DirMin: hour, DirMax: hour, NoCloseToOpen: true},
+		"lookupcache=positive": {FileMin: hour, FileMax: hour, DirMin: hour, DirMax: hour, NoMissingNames: true},
+		"lookupcache=none":     {FileMin: hour, FileMax: hour, DirMin: hour, DirMax: hour, NoNames: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r, other := rigWithCache(t, config)
+			ctx := t.Context()
+			for _, want := range [][]byte{random(1 << 20), []byte("small"), []byte("other")} {
+				require.NoError(t, other.WriteFile(ctx, "next", want, 0o644))
+				require.NoError(t, other.Rename(ctx, "next", "f"))
+				for range 2 {
+					data, err := r.client.ReadFile(ctx, "f")
+					require.NoError(t, err)
+					assert.Equal(t, want, data)
+				}
+			}
+		})
+	}
 }

@@ -97,6 +97,9 @@ func (c *Client) ReadDir(ctx context.Context, name string) (entries []fs.DirEntr
 		}
 		return err
 	})
+	if errors.Is(err, fs.ErrNotExist) {
+		entries = nil // They may be those of the directory that had the name.
+	}
 	slices.SortFunc(entries, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
 	// A name that is removed and made again during the listing can come twice.
 	return slices.CompactFunc(entries, func(a, b fs.DirEntry) bool { return a.Name() == b.Name() }), err
@@ -114,7 +117,7 @@ func (c *Client) Entries(ctx context.Context, name string) iter.Seq2[fs.DirEntry
 			next, err = l.read(ctx, 1)
 			return err
 		})
-		for len(next) > 0 && yield(next[0], nil) {
+		for err == nil && len(next) > 0 && yield(next[0], nil) {
 			next, err = l.read(ctx, 1)
 			err = pathError("readdir", name, err)
 		}
@@ -124,13 +127,25 @@ func (c *Client) Entries(ctx context.Context, name string) iter.Seq2[fs.DirEntry
 	}
 }
 
+// inDir has do list the directory with this name. If the cache has led to one that has lost the name, do runs again.
 func (c *Client) inDir(ctx context.Context, name string, do func(dir Handle) error) error {
-	return c.atTrusting(ctx, "readdir", name, followLast, trustLastDir, func(at place) error {
+	var listed Node
+	list := func(at place) (err error) {
 		if !at.Attr.Mode.IsDir() {
 			return syscall.ENOTDIR
 		}
-		return do(at.Handle)
-	})
+		if at.Handle != listed.Handle {
+			if err = do(at.Handle); err == nil {
+				listed = at.Node
+			}
+		}
+		return err
+	}
+	err := c.atTrusting(ctx, "readdir", name, followLast, trustLastDir, list)
+	if err == nil && c.cache != nil && c.cache.mayHaveMoved(listed) {
+		err = c.atTrusting(ctx, "readdir", name, followLast, trustDirs, list)
+	}
+	return err
 }
 
 // A listing goes through a directory once, and holds one page of it at a time.

@@ -161,7 +161,7 @@ const maxTrustedSize = 64 << 20
 
 // ReadFile returns the contents of a file.
 func (c *Client) ReadFile(ctx context.Context, name string) ([]byte, error) {
-	if c.cache != nil {
+	if c.cache != nil && !c.cache.config.NoNames && c.cache.config.DirMax > 0 {
 		// Only a call with no answer ends the matter. The open finds out whether any other failure is the cache's.
 		switch data, err := c.readWithoutOpen(ctx, name); {
 		case data != nil:
@@ -170,6 +170,15 @@ func (c *Client) ReadFile(ctx context.Context, name string) ([]byte, error) {
 			return nil, pathError("open", name, err)
 		}
 	}
+	var data []byte
+	err := c.retryStale(func() (err error) {
+		data, err = c.openAndRead(ctx, name)
+		return err
+	})
+	return data, err
+}
+
+func (c *Client) openAndRead(ctx context.Context, name string) ([]byte, error) {
 	f, err := c.Open(ctx, name)
 	if err != nil {
 		return nil, err

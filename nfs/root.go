@@ -35,6 +35,10 @@ func (c *Client) OpenEntry(ctx context.Context, entry fs.DirEntry) (*File, error
 		return nil, pathError("open", "", fs.ErrInvalid)
 	}
 	node, err := c.nodeOfEntry(ctx, entry)
+	if err == nil && c.cache != nil && !c.cache.config.NoCloseToOpen {
+		// No LOOKUP has renewed the attributes on which cached rights rest. This renews both.
+		_, err = c.Handles().Access(ctx, node.Handle, MayRead)
+	}
 	if err == nil {
 		err = c.openExisting(ctx, node, os.O_RDONLY)
 	}

@@ -125,8 +125,11 @@ func TestKillEndsAChmodThatWaitsForAnothersRead(t *testing.T) {
 	a.write("f", "text")
 	f := b.open("f", os.O_RDWR)
 	await, resume := b.pauseAt("READ")
-	read := make(chan string)
-	go func() { read <- readAt(t, f, 0, 4) }()
+	data, read := make([]byte, 4), make(chan error)
+	go func() {
+		_, err := f.ReadAt(data, 0)
+		read <- err
+	}()
 	await()
 	chmod := exec.Command("chmod", "600", b.path("f"))
 	require.NoError(t, chmod.Start())
@@ -134,5 +137,6 @@ func TestKillEndsAChmodThatWaitsForAnothersRead(t *testing.T) {
 	require.NoError(t, chmod.Process.Kill())
 	assert.EqualError(t, chmod.Wait(), "signal: killed")
 	resume()
-	assert.Equal(t, "text", <-read)
+	require.NoError(t, <-read)
+	assert.Equal(t, "text", string(data))
 }

@@ -129,20 +129,22 @@ func (c *conn) poll() error {
 	if !in.turn.TryLock() {
 		return sockio.ErrNotReady
 	}
-	defer in.turn.Unlock()
+	var failure error
+	defer func() {
+		// Closing the socket waits for await to return, and that may be waiting for the turn.
+		if in.turn.Unlock(); failure != nil {
+			c.end(failure)
+		}
+	}()
 	if err := in.raw.Control(in.takeFunc); err != nil {
 		return err
 	}
 	if errors.Is(in.err, sockio.ErrNotReady) || errors.Is(in.err, errNotSmall) || errors.Is(in.err, io.EOF) {
 		return in.err // Whatever the socket holds is still there for readReplies.
 	}
-	err := readError(in.err)
-	if err == nil {
+	if failure = readError(in.err); failure == nil {
 		in.unread.Reset(in.buffer[:in.n])
-		err = c.readRecord(in.polled)
+		failure = c.readRecord(in.polled)
 	}
-	if err != nil {
-		c.end(err)
-	}
-	return err
+	return failure
 }

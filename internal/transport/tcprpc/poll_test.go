@@ -2,6 +2,8 @@ package tcprpc
 
 import (
 	"context"
+	"encoding/binary"
+	"io"
 	"net"
 	"slices"
 	"testing"
@@ -12,6 +14,7 @@ import (
 
 	"github.com/nfsrdma/nfsrdma/internal/transport/record"
 	"github.com/nfsrdma/nfsrdma/internal/transport/redial"
+	"github.com/nfsrdma/nfsrdma/rpc"
 )
 
 func TestLoneCallGetsItsReplyHoweverItArrives(t *testing.T) {
@@ -97,4 +100,34 @@ func TestCallThatTheSocketTakesInPartArrivesWhole(t *testing.T) {
 	assert.ErrorIs(t, roundTrip(ctx, 2, 12<<20), redial.ErrInterrupted)
 	close(resume)
 	assert.NoError(t, roundTrip(t.Context(), 3, 0))
+}
+
+// A reset wakes the reader as well, and the caller that sees it first must not wait for the reader, nor that for it.
+func TestResetWhileALoneCallerPolls(t *testing.T) {
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	require.NoError(t, err)
+	defer listener.Close()
+	call := func(c *conn, xid uint64) error {
+		head := binary.BigEndian.AppendUint64(nil, xid<<32)
+		_, _, err := c.RoundTrip(t.Context(), &rpc.Call{Head: head, Reply: make([]byte, 64)}, time.Minute)
+		return err
+	}
+	for range 500 {
+		client, err := net.DialTCP("tcp", nil, listener.Addr().(*net.TCPAddr))
+		require.NoError(t, err)
+		server, err := listener.AcceptTCP()
+		require.NoError(t, err)
+		require.NoError(t, server.SetLinger(0))
+		go func() {
+			defer server.Close()
+			message := make([]byte, record.MarkSize+8)
+			_, _ = io.ReadFull(server, message) // The calls show any failure.
+			_, _ = server.Write(message)
+			_, _ = io.ReadFull(server, message)
+		}()
+		c := newConn(client)
+		require.NoError(t, call(c, 1))
+		require.ErrorIs(t, call(c, 2), redial.ErrInterrupted)
+		require.NoError(t, c.Close())
+	}
 }
