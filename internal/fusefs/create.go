@@ -114,14 +114,14 @@ func (fs *fileSystem) Create(cancel <-chan struct{}, in *fuse.CreateIn, base str
 		case err == nil:
 			fs.register(ctx, n, in.Flags, &out.OpenOut) // Whoever makes a file may use it, whatever its mode.
 		case !exclusive && errors.Is(err, syscall.EEXIST):
-			return fs.openExisting(ctx, e, in.Flags, out)
+			return fs.openExisting(ctx, e, in.Pid, in.Flags, out)
 		}
 		return err
 	})
 }
 
 // openExisting finishes a create that found another client's file under the name.
-func (fs *fileSystem) openExisting(ctx context.Context, e entry, flags uint32, out *fuse.CreateOut) error {
+func (fs *fileSystem) openExisting(ctx context.Context, e entry, pid, flags uint32, out *fuse.CreateOut) error {
 	n, err := fs.lookup(ctx, e)
 	if errors.Is(err, syscall.ENOENT) {
 		return syscall.ESTALE // The kernel starts again.
@@ -129,7 +129,7 @@ func (fs *fileSystem) openExisting(ctx context.Context, e entry, flags uint32, o
 		return err
 	}
 	if err = syscall.ESTALE; out.IsRegular() { // Only the kernel can follow a link or open a device.
-		err = fs.open(ctx, n, flags, &out.OpenOut)
+		err = fs.open(ctx, n, pid, flags, &out.OpenOut)
 	}
 	if err == nil && flags&syscall.O_TRUNC != 0 {
 		if err = fs.setattr(ctx, n, nfs.Change{Size: new(int64)}); err != nil {

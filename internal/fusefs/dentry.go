@@ -2,6 +2,7 @@ package fusefs
 
 import (
 	"context"
+	"os"
 	"slices"
 	"time"
 
@@ -14,7 +15,7 @@ const (
 	// These bound a request's wait for dentries to expire. The brief one is for a request whose own caller may hold
 	// the lock that the expiry needs.
 	briefExpiryWait, longExpiryWait = 20 * time.Millisecond, time.Second
-	// maxRefused bounds the deferred refusals of one directory.
+	// maxRefused bounds the threads that a node remembers to have refused.
 	maxRefused = 16
 )
 
@@ -37,6 +38,9 @@ func (fs *fileSystem) guardsNames(dir *node) bool {
 // directory last. The caller holds fs.mu.
 func (fs *fileSystem) cacheDentry(dir *node, base string, n *node) time.Duration {
 	lifetime := dir.Lifetime()
+	if n.Attr.Mode&os.ModeSymlink != 0 { // The kernel follows a link without asking, so only this lookup checks it.
+		lifetime = min(lifetime, n.TimeLeft())
+	}
 	if lifetime == 0 || fs.guardsNames(dir) || fs.config.LookupCache == LookupNone || fs.hasOwnerViews(n) {
 		return 0
 	}
@@ -134,9 +138,14 @@ func (fs *fileSystem) deferRefusal(e entry, pid uint32) (deferred bool) {
 func (fs *fileSystem) takeRefusal(n *node, pid uint32) bool {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	i := slices.Index(n.refused, pid)
+	return takeThread(&n.refused, pid)
+}
+
+// takeThread removes pid from threads, and reports whether it was there.
+func takeThread(threads *[]uint32, pid uint32) bool {
+	i := slices.Index(*threads, pid)
 	if i >= 0 {
-		n.refused = slices.Delete(n.refused, i, i+1)
+		*threads = slices.Delete(*threads, i, i+1)
 	}
 	return i >= 0
 }

@@ -49,7 +49,7 @@ type listed struct {
 
 func (fs *fileSystem) OpenDir(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
 	return fs.serve(cancel, &in.InHeader, func(ctx context.Context, dir *node) error {
-		if err := fs.validateOpen(ctx, dir, nfs.MayRead); err != nil {
+		if err := fs.validateOpen(ctx, dir, in.Pid, nfs.MayRead); err != nil {
 			return err
 		}
 		fs.publishDir(ctx, dir)

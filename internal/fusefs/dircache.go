@@ -61,7 +61,7 @@ func (fs *fileSystem) refreshSiblings(ctx context.Context, n *node) bool {
 	fs.mu.Lock()
 	dir, _ := fs.parent(n)
 	var entries int
-	if dir != nil && n.TimeLeft() == 0 {
+	if dir != nil && n.TimeLeft() == 0 && n.Lifetime() > 0 {
 		if dir.listed.misses++; dir.listed.misses > 1+dir.listed.entries/entriesPerMiss {
 			files, _ := dir.Listing()
 			entries, dir.listed.misses = len(files), 0

@@ -29,6 +29,8 @@ type node struct {
 
 	// mayHaveMoved is set when another client changes the file, as a rename does, until it is found by name again.
 	mayHaveMoved bool
+	// rewalking lists the threads whose open was sent back to walk its path again: see checkName.
+	rewalking []uint32
 	// guarded marks a directory whose parent's names the kernel does not cache: see guardsNames.
 	guarded bool
 	// refused lists the threads whose next request is to fail: see deferRefusal.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"github.com/nfsrdma/nfsrdma/internal/metacache"
 	"github.com/nfsrdma/nfsrdma/nfs"
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
@@ -51,19 +52,19 @@ func rightsToOpen(flags uint32) nfs.Rights {
 
 func (fs *fileSystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
 	return fs.serve(cancel, &in.InHeader, func(ctx context.Context, n *node) error {
-		return fs.open(ctx, n, in.Flags, out)
+		return fs.open(ctx, n, in.Pid, in.Flags, out)
 	})
 }
 
 // open counts the file as open before it asks the server, so that an unlink either hides it or has made it stale.
-func (fs *fileSystem) open(ctx context.Context, n *node, flags uint32, out *fuse.OpenOut) error {
+func (fs *fileSystem) open(ctx context.Context, n *node, pid, flags uint32, out *fuse.OpenOut) error {
 	release, err := fs.claim(ctx, n)
 	if err != nil {
 		return err
 	}
 	f := fs.register(ctx, n, flags, out)
 	release()
-	if err = fs.validateOpen(ctx, n, rightsToOpen(flags)); err == nil {
+	if err = fs.validateOpen(ctx, n, pid, rightsToOpen(flags)); err == nil {
 		err = fs.validatePages(ctx, f)
 	}
 	if err != nil {
@@ -74,7 +75,7 @@ func (fs *fileSystem) open(ctx context.Context, n *node, flags uint32, out *fuse
 }
 
 // validateOpen is the open half of close-to-open: it asks whether n has changed, and whether the caller may open it.
-func (fs *fileSystem) validateOpen(ctx context.Context, n *node, want nfs.Rights) error {
+func (fs *fileSystem) validateOpen(ctx context.Context, n *node, pid uint32, want nfs.Rights) error {
 	fs.mu.Lock()
 	rights, current := n.Rights(fs.client.Credential(ctx))
 	fs.mu.Unlock()
@@ -93,7 +94,7 @@ func (fs *fileSystem) validateOpen(ctx context.Context, n *node, want nfs.Rights
 		err = fs.refresh(ctx, n)
 	}
 	if err == nil {
-		err = fs.checkName(ctx, n)
+		err = fs.checkName(ctx, n, pid)
 	}
 	if err == nil && want != 0 { // The cached rights hold unless the file has changed.
 		err = fs.permit(ctx, n, want)
@@ -102,16 +103,18 @@ func (fs *fileSystem) validateOpen(ctx context.Context, n *node, want nfs.Rights
 }
 
 // checkName returns ESTALE, which makes the kernel walk the path again, if the name that it has cached for a regular
-// file may be another file's by now.
-func (fs *fileSystem) checkName(ctx context.Context, n *node) error {
+// file may be another file's by now. A thread that then comes back to the same file is let through: it has not come by
+// that name, but by a bind mount or /dev/fd.
+func (fs *fileSystem) checkName(ctx context.Context, n *node, pid uint32) error {
 	fs.mu.Lock()
 	dir, base := fs.parent(n)
 	regular, unlinked, moved := n.Attr.Mode.IsRegular(), n.Attr.Nlink == 0, n.mayHaveMoved
+	rewalked := takeThread(&n.rewalking, pid)
 	fs.mu.Unlock()
 	switch {
 	case regular && unlinked: // A server may answer for a while about a file that it has removed.
 		return syscall.ESTALE
-	case !regular || !moved || dir == nil:
+	case !regular || !moved || rewalked || dir == nil:
 		return nil
 	}
 	asked := fs.now()
@@ -119,6 +122,7 @@ func (fs *fileSystem) checkName(ctx context.Context, n *node) error {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	if errors.Is(err, syscall.ENOENT) || err == nil && found.Handle != n.Handle {
+		n.rewalking = metacache.AppendBounded(n.rewalking, pid, maxRefused)
 		return syscall.ESTALE
 	}
 	n.mayHaveMoved = n.ChangedAt > asked

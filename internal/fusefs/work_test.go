@@ -105,3 +105,42 @@ func TestOpenFollowsANameThatAnotherMountGaveToANewFile(t *testing.T) {
 	a.write("log", "new")
 	assert.Equal(t, "new", b.read("log"))
 }
+
+func TestRenamedFileOpensByItsDescriptor(t *testing.T) {
+	a, b := twoMounts(t, cached())
+	a.write("f", "text")
+	f := b.open("f", os.O_RDONLY)
+	require.NoError(t, os.Rename(a.path("f"), a.path("g")))
+	for range 2 {
+		data, err := os.ReadFile(fmt.Sprint("/proc/self/fd/", f.Fd()))
+		require.NoError(t, err)
+		assert.Equal(t, "text", string(data))
+	}
+	_, err := os.ReadFile(b.path("f"))
+	assert.ErrorIs(t, err, os.ErrNotExist)
+}
+
+func TestReplacedLinkIsFollowedOnceItsAttributesExpire(t *testing.T) {
+	config := cached()
+	config.FileMin, config.FileMax = 200*time.Millisecond, 200*time.Millisecond
+	a, b := twoMounts(t, config)
+	for _, release := range []string{"first", "second"} {
+		a.write(release, release)
+	}
+	for _, release := range []string{"first", "second"} {
+		require.NoError(t, os.Symlink(release, a.path("next")))
+		require.NoError(t, os.Rename(a.path("next"), a.path("current")))
+		time.Sleep(config.FileMax + serverTick)
+		assert.Equal(t, release, b.read("current"))
+	}
+}
+
+func TestNoListingRenewsAttributesThatAreNotKept(t *testing.T) {
+	config := cached()
+	config.FileMin, config.FileMax = 0, 0
+	s := newSite(t, config)
+	names := s.fill("d", 100)
+	time.Sleep(2 * serverTick)
+	require.Equal(t, names, s.list("d"))
+	assert.Zero(t, s.callsOf("ls -l d >/dev/null")["READDIRPLUS"])
+}
