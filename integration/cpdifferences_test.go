@@ -79,8 +79,8 @@ var cpDifferences = []struct {
 		(*cpComparison).omitSpecialFile,
 	},
 	{
-		"`-r` fails on a name that is repeated or illegal in a listing, and gives up on a tree that is deeper " +
-			"than 256 directories or than the longest path of its source",
+		"`-r` fails on an illegal name in a listing, copies a repeated one once, and gives up on a tree that is " +
+			"deeper than 256 directories or than the longest path of its source",
 		"A server could otherwise write outside the target, or without end", nil,
 	},
 	{
