@@ -127,7 +127,8 @@ func (c *Client) Entries(ctx context.Context, name string) iter.Seq2[fs.DirEntry
 	}
 }
 
-// inDir has do list the directory with this name. If the cache has led to one that has lost the name, do runs again.
+// inDir calls do, which reads a listing, with the named directory. If the cached directory turns out to have been
+// renamed, it calls do again with the one that has the name now.
 func (c *Client) inDir(ctx context.Context, name string, do func(dir Handle) error) error {
 	var listed Node
 	list := func(at place) (err error) {

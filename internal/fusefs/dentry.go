@@ -35,7 +35,7 @@ func (fs *fileSystem) guardsNames(dir *node) bool {
 }
 
 // cacheDentry returns for how long the kernel may keep a name of n, which is as long as the attributes of its
-// directory last. The caller holds fs.mu.
+// directory last, and for a symbolic link no longer than its own. The caller holds fs.mu.
 func (fs *fileSystem) cacheDentry(dir *node, base string, n *node) time.Duration {
 	lifetime := dir.Lifetime()
 	if n.Attr.Mode&os.ModeSymlink != 0 { // The kernel follows a link without asking, so only this lookup checks it.
