@@ -96,7 +96,7 @@ func (e *environment) connectRDMA(ctx context.Context, address netip.AddrPort, n
 	}
 	t, err := xprt.Dial(ctx, address.String(), xprt.Config{
 		Device: a.device, Registration: a.registration, Program: null.Program, Version: null.Version,
-		Credits: o.Credits, Inline: o.Inline, Connections: o.Connections,
+		Credits: o.Credits, Inline: o.Inline, Connections: o.Connections, RemoteInvalidation: o.RemoteInvalidation,
 		Timeout: o.Timeout, Soft: o.Soft, Retransmits: o.retransmits(), Logger: o.Logger,
 	})
 	if err != nil {

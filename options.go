@@ -2,6 +2,7 @@ package nfsrdma
 
 import (
 	"log/slog"
+	"net/netip"
 	"os"
 	"time"
 
@@ -33,8 +34,18 @@ type Options struct {
 	mountPortIsUDP bool
 	// ReservedPort says whether TCP connections come from a port below 1024 (resvport, noresvport).
 	ReservedPort ReservedPort
-	// Connections is the number of connections to spread calls over, up to 16 (nconnect=).
+	// Connections is the number of connections to spread calls over, up to 64 (nconnect=). The default is one for each
+	// address in RemotePorts or LocalPorts, whichever has more.
 	Connections int
+	// RemotePorts are the server's addresses for NFS, up to 1024 (remoteports=). They must all serve the same files.
+	RemotePorts []netip.Addr
+	// RemotePortsDNS uses every address of the server's name in place of RemotePorts (remoteports=dns).
+	RemotePortsDNS bool
+	// LocalPorts are the addresses of this host that NFS connections come from (localports=).
+	LocalPorts []netip.Addr
+	// SpreadReads and SpreadWrites let one file's READs, or its WRITEs, go to several server addresses (spread_reads,
+	// spread_writes). By default each file keeps to one.
+	SpreadReads, SpreadWrites bool
 
 	// Security is the kind of credential (sec=). The default is SecuritySys if the export takes it.
 	Security Security
@@ -68,6 +79,10 @@ type Options struct {
 	DeviceName string
 	// Device is used in place of a named one. It stays open when the client closes.
 	Device verbs.Device
+	// Router is used in place of the host's adapters and routes, unless Device is set.
+	Router verbs.Router
+	// RemoteInvalidation lets the server invalidate keys on an adapter with memory windows too (reminv).
+	RemoteInvalidation bool
 	// CRC makes the device named "soft" ask for iWARP checksums (crc).
 	CRC bool
 	// MemReg is the registration mode (memreg=). A mode that is named is used or refused, never swapped.

@@ -90,6 +90,9 @@ var rules = []rule{
 		func(o *Options, _, value string) error { o.DeviceName = value; return nil }},
 	{honoured, "memreg=MODE", "How memory is registered: `frmr` (also `frwr`), `register`, or `auto` (the default)", "",
 		func(o *Options, _, value string) (err error) { o.MemReg, err = reg.ParseMode(value); return err }},
+	{honoured, "reminv noreminv", "Whether the server may [invalidate keys](adapters.md#remote-invalidation) on an " +
+		"adapter with memory windows; `noreminv` by default. `soft` always offers that", "",
+		toggle(func(o *Options, name string) { o.RemoteInvalidation = name == "reminv" })},
 	{honoured, "credits=N", "Calls in flight on each RDMA connection, up to 16384; 128 by default", "",
 		number(creditsSpan, func(o *Options, n int64) { o.Credits = int(n) })},
 	{honoured, "inline=N", "The largest RDMA Send: a multiple of 1024, up to 262144; 4096 by default", "",

@@ -51,6 +51,16 @@ type Call struct {
 	// Locate is required with Sink. Given the start of a reply, it returns the offset of the length word of the
 	// result that belongs in Sink, or false if this reply has none. It must not block.
 	Locate func(reply []byte) (offset int, ok bool)
+
+	// NoResend keeps the call from being sent twice. If its connection ends after it was sent, or its reply takes too
+	// long, it fails with [ErrMayHaveRun].
+	NoResend bool
+	// Server, if it is not zero, asks for the server address that gave an earlier [Result]. The call goes to another
+	// only if that one cannot be reached.
+	Server ServerID
+	// Affinity, if it is not zero, sends all calls that have the same value to one server address, for as long as that
+	// can be reached. Server overrides it.
+	Affinity uint64
 }
 
 // Len returns the size of the whole call message.
@@ -79,6 +89,8 @@ type Result struct {
 	ReplyLen int
 	// SinkLen is the number of bytes in Sink. It equals the length word that Locate found, which stays in Reply.
 	SinkLen int
+	// Server is the server address that answered.
+	Server ServerID
 }
 
 // A Transport carries calls to one server. Its methods may be called concurrently.

@@ -23,7 +23,10 @@
 // regions, the protection domain and the device, in that order. Closing something twice is harmless.
 package verbs
 
-import "context"
+import (
+	"context"
+	"net/netip"
+)
 
 // A Device is one RDMA adapter. All methods of it, and of what it makes, may be called concurrently,
 // except where they say otherwise.
@@ -38,6 +41,15 @@ type Device interface {
 	Listen(address string) (Listener, error)
 	// Close releases the device. It fails with [ErrBusy] while anything made from it is open.
 	Close() error
+}
+
+// A Router is the devices of one host, and the routes that lead through them. Both can change: a bond fails over to
+// another adapter, or an adapter is removed and comes back. Its methods may be called concurrently.
+type Router interface {
+	// Route names the device through which remote is reached now. local is the address to come from, or zero for any.
+	Route(ctx context.Context, local, remote netip.Addr) (name string, err error)
+	// Open opens the device that has the name now. The caller closes it.
+	Open(name string) (Device, error)
 }
 
 // FastRegistration is how a device exposes memory through a posted work request.
@@ -74,9 +86,13 @@ type Attributes struct {
 
 	// MaxFastRegions bounds the fast regions that exist at once.
 	MaxFastRegions int
-	// MaxPinned bounds the registered bytes, counted in whole pages. Zero means no bound.
+	// MaxPinned bounds the registered bytes, counted in whole pages. Zero means no bound. Most physical adapters count
+	// their queues against it too.
 	MaxPinned int64
-	// MaxSendDepth, MaxReceiveDepth and MaxCQDepth bound the entries of each kind of queue.
+	// ProcessPinLimit is whether MaxPinned bounds all such devices of the process together, as RLIMIT_MEMLOCK does.
+	ProcessPinLimit bool
+	// MaxSendDepth, MaxReceiveDepth and MaxCQDepth bound the entries of each kind of queue. Some adapters report more
+	// than they can make, and refuse the queue with [ErrExhausted].
 	MaxSendDepth, MaxReceiveDepth, MaxCQDepth int
 	// MaxReads bounds the RDMA Reads outstanding on a connection, in each direction.
 	MaxReads int
@@ -87,7 +103,7 @@ type Attributes struct {
 // A ProtectionDomain ties regions to queue pairs: a key works only on the queue pairs of its own domain.
 type ProtectionDomain interface {
 	// Register pins buf, which must not be empty, and gives it a key. Over [Attributes.MaxPinned] it fails with
-	// a [*PinError].
+	// a [*PinError], and for memory of the wrong kind with [ErrCannotPin].
 	Register(buf []byte, access Access) (MemoryRegion, error)
 	// AllocFastRegion makes a region that covers nothing yet. Over [Attributes.MaxFastRegions] it fails with an
 	// error that matches [ErrExhausted].

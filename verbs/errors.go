@@ -14,6 +14,15 @@ var (
 	ErrInvalidRequest = errors.New("invalid request")
 	ErrNotRegistered  = errors.New("memory is not registered for windows")
 	ErrRejected       = errors.New("connection rejected by the peer")
+	// ErrStaleConnection means that the peer turned a Dial away because it still knew an earlier connection, as it may
+	// after this host has crashed. It has dropped that one now, so dial again.
+	ErrStaleConnection = errors.New("connection rejected as stale")
+	// ErrCannotPin means that Register cannot pin this kind of memory with these rights, such as a shared mapping of a
+	// local file for writing.
+	ErrCannotPin = errors.New("this memory cannot be pinned")
+	// ErrDeviceRemoved means that the adapter has gone. What was made from it can only be closed. If the adapter comes
+	// back, it must be opened again.
+	ErrDeviceRemoved = errors.New("the device was removed")
 	// ErrNotRDMA means that something answered a Dial, or accepted it in silence, without speaking the device's protocol.
 	ErrNotRDMA = errors.New("the peer does not speak iWARP")
 )

@@ -2,6 +2,7 @@ package verbs
 
 import (
 	"fmt"
+	"net/netip"
 	"strconv"
 )
 
@@ -21,6 +22,10 @@ type QPConfig struct {
 	// InboundReads and OutboundReads are the RDMA Reads that this side serves and issues at once (IRD and ORD).
 	// Further outbound Reads wait in the send queue.
 	InboundReads, OutboundReads int
+	// LocalAddr is the address that a Dial comes from. Zero leaves that to the route.
+	LocalAddr netip.Addr
+	// LocalPort is the port that a Dial comes from, if it is free. Otherwise, or with zero, the device picks one.
+	LocalPort uint16
 }
 
 // Check reports whether c is within a device's limits. The error matches [ErrInvalidRequest].
@@ -60,6 +65,11 @@ type QueuePair interface {
 	Disconnect()
 	// Close disconnects and destroys the queue pair. Completions not yet handled may be lost.
 	Close() error
+}
+
+// A PortReporter is a QueuePair that knows its source port, so that the next connection can ask for the same one.
+type PortReporter interface {
+	LocalPort() uint16
 }
 
 // A Poller is a QueuePair on which a caller that expects a completion within microseconds can fetch it, and so spare

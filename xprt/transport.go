@@ -34,6 +34,9 @@ type Config struct {
 	Device verbs.Device
 	// Registration is frmr.Open or register.Open.
 	Registration reg.OpenFunc
+	// RemoteInvalidation invites the server's Send With Invalidate on a device with memory windows, although the device
+	// does not vouch for it. Other devices decide for themselves.
+	RemoteInvalidation bool
 	// Program and Version name the NULL procedure that opens each connection.
 	Program, Version uint32
 
@@ -117,6 +120,9 @@ func Dial(ctx context.Context, address string, config Config) (*Transport, error
 		return nil, err
 	}
 	t := &Transport{config: config, address: address, device: config.Device.Attributes(), memoryWait: newMemoryWait()}
+	if config.RemoteInvalidation && t.device.FastRegistration == verbs.MemoryWindows {
+		t.device.RemoteInvalidation = true
+	}
 	t.firstVector = int(nextVector.Add(uint32(config.Connections)) % uint32(t.device.Vectors))
 	if err := t.open(ctx); err != nil {
 		_ = t.Close() // The first error is the one to report.
