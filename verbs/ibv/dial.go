@@ -24,10 +24,15 @@ const (
 
 // Route returns the name of the adapter through which ip is reached.
 func Route(ctx context.Context, ip netip.Addr) (string, error) {
+	return RouteFrom(ctx, netip.Addr{}, ip)
+}
+
+// RouteFrom returns the name of the adapter through which remote is reached from local. A zero local means any.
+func RouteFrom(ctx context.Context, local, remote netip.Addr) (string, error) {
 	if err := checkPinLimit(); err != nil {
 		return "", err
 	}
-	id, err := resolve(ctx, netip.AddrPortFrom(ip, 0))
+	id, err := resolve(ctx, netip.AddrPortFrom(local, 0), netip.AddrPortFrom(remote, 0))
 	if err != nil {
 		return "", err
 	}
@@ -35,12 +40,16 @@ func Route(ctx context.Context, ip netip.Addr) (string, error) {
 	return nameOf(id.id.verbs), nil
 }
 
-func resolve(ctx context.Context, address netip.AddrPort) (*identifier, error) {
+func resolve(ctx context.Context, local, remote netip.AddrPort) (*identifier, error) {
 	id, err := newIdentifier()
 	if err != nil {
 		return nil, err
 	}
-	if result, errno := C.rdma_resolve_addr(id.id, nil, toSockaddr(address), resolveMilliseconds); result != 0 {
+	var source *C.struct_sockaddr
+	if local.Addr().IsValid() {
+		source = toSockaddr(local)
+	}
+	if result, errno := C.rdma_resolve_addr(id.id, source, toSockaddr(remote), resolveMilliseconds); result != 0 {
 		err = fmt.Errorf("%w: %w", ErrNoRoute, errno)
 	} else {
 		_, err = id.expect(ctx, C.RDMA_CM_EVENT_ADDR_RESOLVED)
@@ -60,7 +69,7 @@ func (pd *domain) Dial(ctx context.Context, address string, config verbs.QPConfi
 	if err != nil {
 		return nil, err
 	}
-	id, err := resolve(ctx, target)
+	id, err := resolve(ctx, netip.AddrPortFrom(config.LocalAddr, 0), target)
 	if err != nil {
 		return nil, err
 	}

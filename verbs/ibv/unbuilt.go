@@ -17,3 +17,6 @@ func Open(string) (verbs.Device, error) { return nil, ErrNotBuilt }
 
 // Route returns the name of the adapter through which ip is reached.
 func Route(context.Context, netip.Addr) (string, error) { return "", ErrNotBuilt }
+
+// RouteFrom returns the name of the adapter through which remote is reached from local. A zero local means any.
+func RouteFrom(context.Context, netip.Addr, netip.Addr) (string, error) { return "", ErrNotBuilt }
