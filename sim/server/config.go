@@ -2,6 +2,7 @@ package server
 
 import (
 	"log/slog"
+	"math/rand/v2"
 
 	"github.com/nfsrdma/nfsrdma/rpcrdma"
 	"github.com/nfsrdma/nfsrdma/sim/server/internal/svcrdma"
@@ -39,6 +40,9 @@ type Config struct {
 	MaxPayload int
 	// Personality is the kind of RDMA server to be. The default keeps to the RFCs.
 	Personality Personality
+	// Verifier is the first write verifier, to which each reboot adds one. The default is random. Nodes of a cluster
+	// that start with the same one mislead a client which compares the verifier of one with that of another.
+	Verifier uint64
 	// Intercept, if set, is handed each RDMA call that has a good header, and decides what becomes of it.
 	// It is called for many at once. It may wait, under the same rules as a [Handler].
 	Intercept func(*Exchange)
@@ -55,6 +59,9 @@ func (c Config) withDefaults() Config {
 	c.Inline = clampOrDefault(c.Inline, defaultInline, rpcrdma.MinInline, rpcrdma.MaxInline)
 	c.Inline -= c.Inline % rpcrdma.MinInline
 	c.MaxPayload = clampOrDefault(c.MaxPayload, defaultMaxPayload, minPayload, maxPayload)
+	if c.Verifier == 0 {
+		c.Verifier = rand.Uint64()
+	}
 	if c.Logger == nil {
 		c.Logger = slog.New(slog.DiscardHandler)
 	}
@@ -81,14 +88,20 @@ const (
 	RFC5666
 	// WritesPad has no private data either, and writes the XDR pad into the Write chunk.
 	WritesPad
+	// Ganesha is nfs-ganesha. It has no private data, appends Read chunks to a call whatever their positions, and makes
+	// one RDMA Read at a time. It finds a duplicate call only if that comes from the same port, over TCP too.
+	Ganesha
 )
 
 var quirks = map[Personality]svcrdma.Quirks{
 	Linux:     {LinuxHandshake: true},
 	RFC5666:   {NoPrivateData: true, CountPad: true},
 	WritesPad: {NoPrivateData: true, WritePad: true},
+	Ganesha:   {NoPrivateData: true, AppendReads: true, SingleRead: true},
 }
 
 func (p Personality) String() string {
-	return map[Personality]string{RFC8166: "RFC 8166", Linux: "Linux", RFC5666: "RFC 5666", WritesPad: "writes the pad"}[p]
+	return map[Personality]string{
+		RFC8166: "RFC 8166", Linux: "Linux", RFC5666: "RFC 5666", WritesPad: "writes the pad", Ganesha: "ganesha",
+	}[p]
 }

@@ -17,6 +17,8 @@
 // time. Data that was written UNSTABLE really is: [Server.Reboot] loses it. A procedure that changes something runs
 // once, even if its call comes again on another connection from the same host.
 //
+// [NewCluster] makes several servers with one export, as the machines of a clustered server are.
+//
 // # RDMA
 //
 // The server behaves as Linux does. The grant is constant. A Write chunk or Reply chunk that is offered is used,

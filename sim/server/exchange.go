@@ -22,6 +22,8 @@ import (
 type Exchange struct {
 	// Context is the connection's: it is the same for all of its calls, and ends with it.
 	Context context.Context
+	// Peer is the host:port address that the connection comes from.
+	Peer string
 	// Call is the transport header as it arrived.
 	Call      rpcrdma.Header
 	Procedure rpc.Procedure
@@ -49,7 +51,7 @@ func (c *Config) intercept() func(*svcrdma.Exchange) {
 		d := xdr.NewDecoder(inner.Message)
 		d.Fixed(beforeProgram)
 		c.Intercept(&Exchange{
-			Context: inner.Context, Call: inner.Header, inner: inner,
+			Context: inner.Context, Peer: inner.Peer, Call: inner.Header, inner: inner,
 			Procedure: rpc.Procedure{Program: d.Uint32(), Version: d.Uint32(), Number: d.Uint32()},
 		})
 	}

@@ -17,7 +17,7 @@ import (
 // A Server serves one export on any number of listeners. Its methods may be called concurrently.
 type Server struct {
 	config     Config
-	fs         *memfs.FS
+	fs         *memfs.Node
 	dispatcher *svc.Dispatcher
 
 	connections atomic.Uint64
@@ -36,12 +36,33 @@ type Server struct {
 }
 
 // New returns a server that does not listen yet.
-func New(config Config) *Server {
-	config = config.withDefaults()
-	s := &Server{config: config, fs: memfs.New(uint64(config.MaxBytes)), dispatcher: svc.NewDispatcher()}
+func New(config Config) *Server { return NewCluster(config)[0] }
+
+// NewCluster returns a server for each config. These nodes serve one export, whose MaxBytes is that of the first, and
+// a handle from one works at all. Each has its own listeners, write verifier, duplicate request cache and [Stats], and
+// must be closed.
+//
+// Every node sees a WRITE at once. But one that is UNSTABLE becomes stable only by a COMMIT at the node that took it,
+// and until then the [Server.Reboot] of that node, and of no other, loses it.
+func NewCluster(configs ...Config) []*Server {
+	if len(configs) == 0 {
+		return nil
+	}
+	fs := memfs.New(uint64(configs[0].withDefaults().MaxBytes))
+	nodes := make([]*Server, len(configs))
+	for i, config := range configs {
+		nodes[i] = newNode(fs, config.withDefaults())
+	}
+	return nodes
+}
+
+func newNode(fs *memfs.FS, config Config) *Server {
+	s := &Server{
+		config: config, fs: fs.NewNode(config.Verifier), dispatcher: svc.NewDispatcher(config.Personality == Ganesha),
+	}
 	s.ctx, s.closeConns = context.WithCancel(context.Background())
 	s.dispatcher.Register(nfsd.NFS(s.fs, config.MaxPayload))
-	s.dispatcher.Register(nfsd.Mount(s.fs, Export))
+	s.dispatcher.Register(nfsd.Mount(fs, Export))
 	return s
 }
 

@@ -17,17 +17,17 @@ const (
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// A Key identifies a call. It has no port, because a client that reconnects gets a new one.
+// A Key identifies a call.
 type Key struct {
-	host             string
+	client           string
 	procedure        rpc.Procedure
 	xid, length, sum uint32
 }
 
-// NewKey returns the key of a call.
-func NewKey(host string, xid uint32, procedure rpc.Procedure, args []byte) Key {
+// NewKey returns the key of a call. client is its address, with or without the port.
+func NewKey(client string, xid uint32, procedure rpc.Procedure, args []byte) Key {
 	sum := crc32.Checksum(args[:min(len(args), checksumBytes)], castagnoli)
-	return Key{host: host, procedure: procedure, xid: xid, length: uint32(len(args)), sum: sum}
+	return Key{client: client, procedure: procedure, xid: xid, length: uint32(len(args)), sum: sum}
 }
 
 // An Entry holds the reply to one call, once that call has finished.

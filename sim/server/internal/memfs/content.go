@@ -27,6 +27,7 @@ type content struct {
 	// hole. stableSize is the size that a crash brings back.
 	stable     map[uint64]*block.Block
 	stableSize uint64
+	journal    journal
 }
 
 // An extent is the part of a range that lies in one block.
@@ -119,6 +120,7 @@ func (c *content) overwrite(b *block.Block, e extent, part block.Span) *block.Bl
 func (c *content) truncate(size uint64) {
 	if size < c.size {
 		cut(c.stable, size)
+		c.journal.cut(size)
 		c.used -= cut(c.blocks, size)
 	}
 	c.size, c.stableSize = size, size
@@ -141,8 +143,8 @@ func cut(blocks map[uint64]*block.Block, size uint64) (dropped uint64) {
 	return dropped
 }
 
-// commit makes the whole file stable.
-func (c *content) commit() {
+// commitAll makes the whole file stable.
+func (c *content) commitAll() {
 	for _, b := range c.stable {
 		b.Release()
 	}

@@ -103,7 +103,7 @@ func TestHolesTakeNoRoom(t *testing.T) {
 }
 
 func TestTheCapBoundsDataAndFiles(t *testing.T) {
-	tr := tree{memfs.New(10_000), t}
+	tr := tree{memfs.New(10_000).NewNode(1), t}
 	tr.ok(tr.create(alice, "f").Status)
 	room := make([]byte, tr.free())
 	assert.Equal(t, nfs3.ErrNoSpc, tr.write(alice, "f", 1, room).Status)

@@ -1,7 +1,7 @@
 // Package memfs is a file system in memory whose operations are the procedures of NFSv3.
 //
 // Where RFC 1813 leaves a choice, it answers as a Linux export with no_root_squash and noatime does. Every change
-// is stable at once, except the data and size that an UNSTABLE WRITE gives a file: [FS.Crash] takes those back.
+// is stable at once, except the data and size that an UNSTABLE WRITE gives a file: [Node.Crash] takes those back.
 package memfs
 
 import (
@@ -34,12 +34,12 @@ type FS struct {
 	capacity uint64
 	root     *inode
 
-	mu       sync.RWMutex
-	inodes   map[uint64]*inode
-	lastID   uint64 // File IDs are never reused, so a stale handle stays stale.
-	used     uint64
-	clock    int64
-	verifier uint64
+	mu     sync.RWMutex
+	inodes map[uint64]*inode
+	lastID uint64 // File IDs are never reused, so a stale handle stays stale.
+	used   uint64
+	clock  int64
+	nodes  int
 }
 
 type inode struct {
@@ -57,7 +57,7 @@ type inode struct {
 
 // New returns a file system of at most capacity bytes, with an empty root directory that anyone may write.
 func New(capacity uint64) *FS {
-	fs := &FS{id: rand.Uint64(), capacity: capacity, inodes: map[uint64]*inode{}, verifier: rand.Uint64()}
+	fs := &FS{id: rand.Uint64(), capacity: capacity, inodes: map[uint64]*inode{}}
 	fs.root = fs.newInode(nfs3.TypeDir)
 	fs.root.attr.Mode, fs.root.attr.Nlink, fs.root.dir.parent = 0o777, 2, fs.root
 	return fs
@@ -65,18 +65,6 @@ func New(capacity uint64) *FS {
 
 // Root returns the handle of the root directory.
 func (fs *FS) Root() nfs3.Handle { return fs.handle(fs.root) }
-
-// Crash loses whatever was written UNSTABLE and not committed, and changes the write verifier.
-func (fs *FS) Crash() {
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	fs.verifier++
-	for _, n := range fs.inodes {
-		fs.used -= n.content.used
-		n.content.rollBack()
-		fs.used += n.content.used
-	}
-}
 
 func (fs *FS) handle(n *inode) nfs3.Handle {
 	var b [handleSize]byte

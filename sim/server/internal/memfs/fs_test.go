@@ -20,13 +20,13 @@ var (
 
 // A tree is a file system that is reached by paths.
 type tree struct {
-	*memfs.FS
+	*memfs.Node
 	t require.TestingT
 }
 
 // newTree has alice make each path: a directory if it ends in a slash, else a file.
 func newTree(t require.TestingT, paths ...string) tree {
-	tr := tree{memfs.New(64 << 20), t}
+	tr := tree{memfs.New(64 << 20).NewNode(1), t}
 	for _, p := range paths {
 		if dir, ok := strings.CutSuffix(p, "/"); ok {
 			tr.ok(tr.Mkdir(alice, nfs3.MkdirArgs{Where: tr.at(dir), Attr: mode(0o755)}).Status)

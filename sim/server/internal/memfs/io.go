@@ -21,7 +21,8 @@ func (fs *FS) Read(u User, a nfs3.RangeArgs, spans []block.Span) (r nfs3.ReadRes
 
 // Write is WRITE. It stores all of data or none. If data has a block, which only the caller may hold,
 // the file may adopt that instead of copying.
-func (fs *FS) Write(u User, a nfs3.WriteArgs, data block.Span) (r nfs3.WriteRes) {
+func (node *Node) Write(u User, a nfs3.WriteArgs, data block.Span) (r nfs3.WriteRes) {
+	fs, stable := node.FS, a.Stable != nfs3.Unstable
 	r.Status, r.Wcc = fs.change(&a.File, func(n *inode) nfs3.Status {
 		length := uint64(len(data.Data))
 		switch status := u.checkFile(mayWrite, n); {
@@ -32,9 +33,12 @@ func (fs *FS) Write(u User, a nfs3.WriteArgs, data block.Span) (r nfs3.WriteRes)
 		case n.content.growth(a.Offset, length) > fs.free():
 			return nfs3.ErrNoSpc
 		case length > 0:
-			fs.editContent(u, n, func() { n.content.write(a.Offset, data, a.Stable != nfs3.Unstable) })
+			fs.editContent(u, n, func() { n.content.write(a.Offset, data, stable) })
+			if fs.nodes > 1 {
+				n.content.record(node, a.Offset, data.Data, stable)
+			}
 		}
-		r.Count, r.Committed, r.Verifier = uint32(length), a.Stable, fs.verifier
+		r.Count, r.Committed, r.Verifier = uint32(length), a.Stable, node.verifier
 		return nfs3.OK
 	})
 	return r
@@ -51,13 +55,13 @@ func (fs *FS) editContent(u User, n *inode, edit func()) {
 	}
 }
 
-// Commit is COMMIT. It covers the whole file, whatever the range.
-func (fs *FS) Commit(u User, a nfs3.RangeArgs) (r nfs3.CommitRes) {
-	r.Status, r.Wcc = fs.change(&a.File, func(n *inode) nfs3.Status {
+// Commit is COMMIT. It covers all that the node holds of the file, whatever the range.
+func (node *Node) Commit(u User, a nfs3.RangeArgs) (r nfs3.CommitRes) {
+	r.Status, r.Wcc = node.change(&a.File, func(n *inode) nfs3.Status {
 		status := u.checkFile(mayWrite, n)
 		if status == nfs3.OK {
-			n.content.commit()
-			r.Verifier = fs.verifier
+			n.content.commit(node)
+			r.Verifier = node.verifier
 		}
 		return status
 	})

@@ -116,7 +116,7 @@ func TestCreateModesDifferOnAnExistingFile(t *testing.T) {
 
 func TestCookiesSurviveChangesToAHugeDirectory(t *testing.T) {
 	const files = 200_000
-	tr := tree{memfs.New(1 << 30), t}
+	tr := tree{memfs.New(1 << 30).NewNode(1), t}
 	at := func(i int) nfs3.DirOp { return nfs3.DirOp{Dir: tr.Root(), Name: strconv.Itoa(i)} }
 	for i := range files {
 		tr.Create(alice, nfs3.CreateArgs{Where: at(i)})

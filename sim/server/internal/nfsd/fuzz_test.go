@@ -19,12 +19,12 @@ func FuzzNFS(f *testing.F) {
 		f.Add(p, false, append([]byte("\x00\x00\x00\x01f\x00\x00\x00"), make([]byte, 64)...))
 	}
 	f.Fuzz(func(t *testing.T, procedure uint8, onFile bool, args []byte) {
-		fs := memfs.New(1 << 20)
+		fs := memfs.New(1 << 20).NewNode(1)
 		h := fs.Root()
 		if made := fs.Create(memfs.User{}, nfs3.CreateArgs{Where: nfs3.DirOp{Dir: h, Name: "f"}}); onFile {
 			h = made.File
 		}
-		d := svc.NewDispatcher()
+		d := svc.NewDispatcher(false)
 		d.Register(nfsd.NFS(fs, 4096))
 		p := rpc.Procedure{Program: nfs3.Program, Version: nfs3.Version, Number: uint32(procedure)}
 		c := svc.NewCall(t.Context(), "client:1")

@@ -11,12 +11,12 @@ import (
 )
 
 type nfs struct {
-	fs         *memfs.FS
+	fs         *memfs.Node
 	maxPayload uint32
 }
 
-// NFS returns version 3 of the NFS program.
-func NFS(fs *memfs.FS, maxPayload int) svc.Program {
+// NFS returns version 3 of the NFS program, as one node serves it.
+func NFS(fs *memfs.Node, maxPayload int) svc.Program {
 	s := &nfs{fs: fs, maxPayload: uint32(maxPayload)}
 	return svc.Program{
 		Number: nfs3.Program, Version: nfs3.Version, Serve: s.serve, Cached: notIdempotent, NonBlocking: true,

@@ -17,8 +17,8 @@ const Overhead = 8 << 10
 type Call struct {
 	// Context is cancelled when the connection ends.
 	Context context.Context
-	// Host is the client's address, without the port.
-	Host string
+	// Peer is the client's address, and Host is that without the port.
+	Peer, Host string
 	// Backing, if not nil, holds the call message and nothing else. A program may retain it and narrow its Data.
 	Backing *block.Block
 
@@ -40,7 +40,7 @@ func NewCall(ctx context.Context, peer string) *Call {
 	if err != nil {
 		host = peer
 	}
-	return &Call{Context: ctx, Host: host}
+	return &Call{Context: ctx, Peer: peer, Host: host}
 }
 
 // BulkLen returns the number of bytes in Bulk.

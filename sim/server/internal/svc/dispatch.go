@@ -34,16 +34,17 @@ type registered struct {
 
 // A Dispatcher hands calls to programs.
 type Dispatcher struct {
-	cache *drc.Cache
-	hits  atomic.Uint64
+	cache       *drc.Cache
+	cacheByPort bool
+	hits        atomic.Uint64
 
 	registering sync.Mutex
 	programs    atomic.Pointer[[]*registered]
 }
 
-// NewDispatcher returns a Dispatcher with no programs.
-func NewDispatcher() *Dispatcher {
-	d := &Dispatcher{cache: drc.New(cachedReplies)}
+// NewDispatcher returns a Dispatcher with no programs. With cacheByPort, a call from another port is no duplicate.
+func NewDispatcher(cacheByPort bool) *Dispatcher {
+	d := &Dispatcher{cache: drc.New(cachedReplies), cacheByPort: cacheByPort}
 	d.programs.Store(new([]*registered))
 	return d
 }
@@ -106,8 +107,12 @@ func (d *Dispatcher) Serve(c *Call, message []byte) (answered bool) {
 }
 
 func (d *Dispatcher) runOnce(p *registered, c *Call) {
+	client := c.Host
+	if d.cacheByPort {
+		client = c.Peer
+	}
 	var entry *drc.Entry
-	entry, c.Reply = d.cache.Begin(drc.NewKey(c.Host, c.XID, c.Procedure, c.Args), c.Reply)
+	entry, c.Reply = d.cache.Begin(drc.NewKey(client, c.XID, c.Procedure, c.Args), c.Reply)
 	if entry == nil {
 		d.hits.Add(1)
 		return

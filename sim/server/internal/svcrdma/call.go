@@ -65,6 +65,11 @@ func cutChunk(reads []rpcrdma.ReadSegment) (chunk, rest []rpcrdma.ReadSegment) {
 // assemble returns the RPC message with its Read chunks in place.
 func (w *worker) assemble(inline []byte) (message []byte, err error) {
 	reads := w.header.Reads
+	if w.Quirks.AppendReads {
+		for i := range reads {
+			reads[i].Position = uint32(len(inline)) &^ 3 // A position is a multiple of 4.
+		}
+	}
 	slices.SortStableFunc(reads, func(a, b rpcrdma.ReadSegment) int { return cmp.Compare(a.Position, b.Position) })
 	if first, rest := cutChunk(reads); len(first) > 0 && first[0].Position == 0 {
 		if inline, err = w.pull(nil, first); err != nil {

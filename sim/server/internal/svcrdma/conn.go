@@ -49,6 +49,10 @@ type Quirks struct {
 	LinuxHandshake bool
 	// CountPad rounds a Write chunk's length up, and WritePad also writes the pad.
 	CountPad, WritePad bool
+	// AppendReads puts all Read chunks behind the inline part, whatever their positions.
+	AppendReads bool
+	// SingleRead keeps to one outstanding RDMA Read.
+	SingleRead bool
 }
 
 type conn struct {
@@ -130,6 +134,9 @@ func (c *conn) negotiate(peer verbs.Peer) verbs.QPConfig {
 		SendDepth:     min(maxSendDepth, device.MaxSendDepth, device.MaxCQDepth-c.Credits),
 		ReceiveDepth:  c.Credits,
 		OutboundReads: min(peer.InboundReads, device.MaxReads),
+	}
+	if c.Quirks.SingleRead {
+		config.OutboundReads = min(config.OutboundReads, 1)
 	}
 	if !c.Quirks.NoPrivateData {
 		config.PrivateData = ours.Append(nil)

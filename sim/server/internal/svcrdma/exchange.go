@@ -12,6 +12,7 @@ import (
 // An Exchange lets an interceptor take a worker through its steps one by one.
 type Exchange struct {
 	Context context.Context
+	Peer    string
 	// Header is a copy that planning the reply does not change.
 	Header rpcrdma.Header
 	// Message is the inline part of the RPC message, or all of it if it came at position zero.
@@ -27,7 +28,7 @@ type Exchange struct {
 }
 
 func (w *worker) intercept(receive uint64, send, inline []byte) error {
-	x := &Exchange{Context: w.call.Context, Message: slices.Clone(inline), w: w, receive: receive}
+	x := &Exchange{Context: w.call.Context, Peer: w.call.Peer, Message: slices.Clone(inline), w: w, receive: receive}
 	_, _ = x.Header.Parse(send) // It has been parsed once.
 	if x.Header.Proc == rpcrdma.ProcNoMsg {
 		x.Message, x.callErr = w.assemble(inline)
