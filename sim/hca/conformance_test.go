@@ -42,9 +42,11 @@ func conform(t *testing.T, config hca.Config) {
 func TestConformance(t *testing.T) {
 	rounding := hca.BothModes()
 	rounding.RoundQueues = true
+	mlx5 := hca.MLX5()
+	mlx5.MaxPinned = 64 << 20
 	for name, profile := range map[string]hca.Profile{
 		"both": hca.BothModes(), "FRMR only": hca.FRMROnly(), "REGISTER only": hca.RegisterOnly(),
-		"neither": hca.NeitherMode(), "windows": hca.MemoryWindows(), "rounding": rounding,
+		"neither": hca.NeitherMode(), "windows": hca.MemoryWindows(), "rounding": rounding, "mlx5": mlx5,
 	} {
 		t.Run(name, func(t *testing.T) {
 			eachLink(t, func(t *testing.T, config hca.Config) {

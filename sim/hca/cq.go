@@ -13,6 +13,7 @@ type completionQueue struct {
 	device *Device
 	vector *vector
 	config verbs.CQConfig
+	pinned int64
 
 	// waiting collects completions while the handler works on handling. The vector swaps the two.
 	waiting, handling completionBatch
@@ -46,8 +47,16 @@ func (d *Device) CreateCQ(config verbs.CQConfig) (verbs.CompletionQueue, error) 
 	if err := d.addChild(); err != nil {
 		return nil, err
 	}
+	// The ring has one entry more than it can hold, as on mlx5.
+	pinned := profile.queueBytes(config.Depth+1, profile.PinnedEntries.Completion)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if err := d.pin(pinned); err != nil {
+		d.children--
+		return nil, err
+	}
 	config.Depth = profile.queueSize(config.Depth)
-	return &completionQueue{device: d, config: config, vector: d.vectors[uint(config.Vector)%uint(len(d.vectors))]}, nil
+	return &completionQueue{device: d, config: config, pinned: pinned, vector: d.vectors[uint(config.Vector)%uint(len(d.vectors))]}, nil
 }
 
 // add reports whether there was room for c. The handler runs once someone calls the vector's notify or dispatch.
@@ -129,7 +138,7 @@ func (cq *completionQueue) Close() error {
 	if !cq.closed {
 		cq.closed = true
 		v.ready = slices.DeleteFunc(v.ready, func(other *completionQueue) bool { return other == cq })
-		cq.device.removeChild()
+		cq.device.removeChild(cq.pinned)
 	}
 	for v.current == cq {
 		v.turned.Wait()

@@ -32,6 +32,10 @@ type Device struct {
 	config  Config
 	medium  medium
 	vectors []*vector
+	host    *Host // Nil unless a Host opened the device.
+	memory  *lockedMemory
+	// removed is closed when the host loses the adapter.
+	removed chan struct{}
 
 	blockingVerbs, blockedHandlers, overflows, refusedPosts, copied atomic.Uint64
 
@@ -63,6 +67,7 @@ func New(config Config) *Device {
 	config.Profile.PageSize = pageSize
 	config.Profile.Vectors = max(config.Profile.Vectors, 1)
 	d := &Device{config: config, table: keyTable{regions: map[uint32]*region{}}, pairs: map[*queuePair]struct{}{}}
+	d.memory, d.removed = &lockedMemory{}, make(chan struct{})
 	d.released.L = &d.mu
 	d.medium = iwarpMedium{crc: config.CRC, socketBuffer: config.SocketBuffer}
 	if config.Fabric != nil {
@@ -105,13 +110,28 @@ func (d *Device) addChild() error {
 	if d.closed {
 		return fmt.Errorf("hca: device: %w", net.ErrClosed)
 	}
+	if err := d.present(); err != nil {
+		return err
+	}
 	d.children++
 	return nil
 }
 
-func (d *Device) removeChild() {
+// present fails once the adapter has been removed.
+func (d *Device) present() error {
+	select {
+	case <-d.removed:
+		return fmt.Errorf("hca: %s: %w", d.config.Profile.Name, verbs.ErrDeviceRemoved)
+	default:
+		return nil
+	}
+}
+
+// removeChild undoes addChild, and frees the memory that the child had pinned.
+func (d *Device) removeChild(pinned int64) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	d.unpin(pinned)
 	d.children--
 }
 

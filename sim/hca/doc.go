@@ -14,9 +14,19 @@
 // adapter, [Hooks] make it fail on cue, and [Device.Exposed] and [Device.Stats] show what it holds. It adds no
 // modelled cost to any verb, so timings show only the simulator's own work.
 //
+// # Physical adapters
+//
+//	queues that count as locked memory      MLX5, Profile.PinnedEntries
+//	a reported limit above the real one     MLX5, Profile.RealSendDepth
+//	a route that moves to another adapter   Host.SetRoute, Host.SetLocal
+//	an adapter that goes and comes back     Host.Remove, Host.Restore
+//	stale rejects and slow handshakes       Hooks.Handshake
+//	memory that cannot be pinned            Device.RefusePinning, Host.RefusePinning
+//	an address that falls silent            Fabric.Silence
+//
 // # Locks
 //
-// The order is queue pair, then device or vector. Memory is touched only under a hold on its span, for one copy or one
-// non-blocking system call, and with no queue pair's lock taken meanwhile. So whoever revokes access waits only that
+// The order is host, queue pair, then device or vector. Memory is touched only under a hold on its span, for one copy or
+// one non-blocking system call, and with no queue pair's lock taken meanwhile. So whoever revokes access waits only that
 // long, even if the peer has stalled in the middle of a frame.
 package hca

@@ -19,7 +19,13 @@ type domain struct {
 	bindable []*region
 }
 
-var errDomainClosed = fmt.Errorf("hca: protection domain: %w", net.ErrClosed)
+// usable fails if nothing more can be made in the domain. The device's lock is held.
+func (pd *domain) usable() error {
+	if pd.closed {
+		return fmt.Errorf("hca: protection domain: %w", net.ErrClosed)
+	}
+	return pd.device.present()
+}
 
 // pages returns the number of pages that memory touches.
 func pages(memory []byte) int {
@@ -52,11 +58,14 @@ func (pd *domain) Register(buf []byte, access verbs.Access) (verbs.MemoryRegion,
 
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if pd.closed {
-		return nil, errDomainClosed
+	if err := pd.usable(); err != nil {
+		return nil, err
 	}
-	if profile.MaxPinned > 0 && d.stats.Pinned+m.pinned > profile.MaxPinned {
-		return nil, &verbs.PinError{Need: m.pinned, Limit: profile.MaxPinned}
+	if access&^verbs.RemoteRead != 0 && d.memory.refuses(buf) {
+		return nil, fmt.Errorf("hca: register for writing: %w", verbs.ErrCannotPin)
+	}
+	if err := d.pin(m.pinned); err != nil {
+		return nil, err
 	}
 	key := d.table.insert(&m.region)
 	m.region = region{domain: pd, valid: true, mapping: mapping{
@@ -67,7 +76,6 @@ func (pd *domain) Register(buf []byte, access verbs.Access) (verbs.MemoryRegion,
 		pd.bindable = append(pd.bindable, &m.region)
 	}
 	pd.children++
-	d.stats.Pinned += m.pinned
 	d.stats.Registrations++
 	return m, nil
 }
@@ -91,7 +99,7 @@ func (m *memoryRegion) Close() error {
 		pd.bindable = slices.DeleteFunc(pd.bindable, func(r *region) bool { return r == &m.region })
 	}
 	pd.destroy(&m.region)
-	d.stats.Pinned -= m.pinned
+	d.unpin(m.pinned)
 	d.stats.Deregistrations++
 	return nil
 }
@@ -111,7 +119,23 @@ func (pd *domain) Dial(ctx context.Context, address string, config verbs.QPConfi
 			return nil, err
 		}
 	}
-	return pd.connect(&config, func(q *queuePair) error { return d.medium.dial(ctx, q, address, &config) })
+	return pd.connect(&config, func(q *queuePair) error {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		if d.host != nil {
+			if err := d.host.admit(q, config.LocalAddr, address, cancel); err != nil {
+				return err
+			}
+		}
+		err := d.config.Hooks.handshake(ctx, address)
+		if err == nil {
+			err = d.medium.dial(ctx, q, address, &config)
+		}
+		if err != nil && q.Err() != nil {
+			return q.Err() // The route or the adapter went during the handshake.
+		}
+		return err
+	})
 }
 
 // connect makes a queue pair, posts its first Receives, and has link give it a link.

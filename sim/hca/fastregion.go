@@ -28,8 +28,8 @@ func (pd *domain) AllocFastRegion() (verbs.FastRegion, error) {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if pd.closed {
-		return nil, errDomainClosed
+	if err := pd.usable(); err != nil {
+		return nil, err
 	}
 	if d.table.fast >= profile.MaxFastRegions {
 		return nil, fmt.Errorf("hca: all %d fast regions are in use: %w", profile.MaxFastRegions, verbs.ErrExhausted)
@@ -147,7 +147,8 @@ func (q *queuePair) invalidateForPeer(key verbs.Key) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	r := d.table.find(key)
-	if !d.config.Profile.RemoteInvalidation || r == nil || !r.fast || r.domain != q.domain || r.valid && r.owner != q {
+	able := d.config.Profile.RemoteInvalidation || d.config.Profile.FastRegistration == verbs.MemoryWindows
+	if !able || r == nil || !r.fast || r.domain != q.domain || r.valid && r.owner != q {
 		return refused(iwarp.CauseCannotInvalidate)
 	}
 	if r.valid {

@@ -1,8 +1,10 @@
 package hca
 
 import (
+	"context"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
@@ -32,6 +34,9 @@ type Hooks struct {
 	Register func() error
 	// Dial is asked before each Dial. An error makes the Dial fail with it.
 	Dial func(verbs.QPConfig) error
+	// Handshake is asked once a Dial has made its queue pair. The Dial waits for delay, or until its context ends.
+	// Then an error, such as [verbs.ErrStaleConnection], makes it fail.
+	Handshake func(address string) (delay time.Duration, err error)
 }
 
 var errCut = fmt.Errorf("%w: the link was cut", verbs.ErrLink)
@@ -41,6 +46,17 @@ func (h *Hooks) register() error {
 		return nil
 	}
 	return h.Register()
+}
+
+func (h *Hooks) handshake(ctx context.Context, address string) error {
+	if h.Handshake == nil {
+		return nil
+	}
+	delay, err := h.Handshake(address)
+	if pause(ctx, delay); ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return err
 }
 
 // inject applies the fault, if any, to the request at the front of the send queue, and reports whether it may run.

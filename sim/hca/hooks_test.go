@@ -1,9 +1,12 @@
 package hca_test
 
 import (
+	"context"
 	"errors"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -65,4 +68,24 @@ func TestRegisterAndDialHooksFailTheirVerbs(t *testing.T) {
 	require.ErrorIs(t, err, scripted)
 	_, err = e.PD.Dial(t.Context(), loopback, e.Config)
 	require.ErrorIs(t, err, scripted)
+}
+
+func TestHandshakeHookDelaysAndRejects(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const address, delay = "server:20049", 5 * time.Second
+		answer := verbs.ErrStaleConnection
+		config := hca.Config{Fabric: hca.NewFabric(), Hooks: hca.Hooks{Handshake: func(to string) (time.Duration, error) {
+			assert.Equal(t, address, to)
+			return delay, answer
+		}}}
+		a, b := verbstest.NewEnd(t, open(t, config)), verbstest.NewEnd(t, open(t, config))
+		start := time.Now()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		require.ErrorIs(t, errorOf(a.PD.Dial(ctx, address, a.Config)), context.DeadlineExceeded)
+		require.ErrorIs(t, errorOf(a.PD.Dial(t.Context(), address, a.Config)), verbs.ErrStaleConnection)
+		answer = nil
+		verbstest.Connect(a, b, address)
+		assert.Equal(t, time.Second+2*delay, time.Since(start))
+	})
 }

@@ -26,9 +26,12 @@ type Stats struct {
 	// to its region. The rest is read straight there.
 	BufferedBytes uint64
 
-	// Regions and QueuePairs are those open now, and Pinned is the bytes of the registered pages.
+	// Regions and QueuePairs are those open now, and Pinned is the bytes of the registered pages, and of the
+	// queues under [Profile.PinnedEntries].
 	Regions, QueuePairs int
 	Pinned              int64
+	// Closed is whether Close has succeeded.
+	Closed bool
 }
 
 // Stats returns a snapshot.
@@ -36,7 +39,7 @@ func (d *Device) Stats() Stats {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	s := d.stats
-	s.Regions, s.QueuePairs = len(d.table.regions), len(d.pairs)
+	s.Regions, s.QueuePairs, s.Closed = len(d.table.regions), len(d.pairs), d.closed
 	s.BlockingVerbs, s.BlockedHandlers = d.blockingVerbs.Load(), d.blockedHandlers.Load()
 	s.Overflows, s.RefusedPosts, s.BufferedBytes = d.overflows.Load(), d.refusedPosts.Load(), d.copied.Load()
 	return s
@@ -51,8 +54,10 @@ type Exposure struct {
 }
 
 // Overlaps reports whether the peer can reach any byte of buf through e.
-func (e Exposure) Overlaps(buf []byte) bool {
-	return len(buf) > 0 && slices.ContainsFunc(e.Memory, func(piece []byte) bool {
+func (e Exposure) Overlaps(buf []byte) bool { return overlaps(e.Memory, buf) }
+
+func overlaps(pieces [][]byte, buf []byte) bool {
+	return len(buf) > 0 && slices.ContainsFunc(pieces, func(piece []byte) bool {
 		return address(piece) < address(buf)+uintptr(len(buf)) && address(buf) < address(piece)+uintptr(len(piece))
 	})
 }

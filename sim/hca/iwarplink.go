@@ -87,6 +87,7 @@ func startLink(q *queuePair, conn net.Conn, ours, theirs *iwarp.Startup) error {
 		l.probe = time.AfterFunc(probeInterval, l.probePeer)
 		l.mu.Unlock()
 	}
+	q.port = portOf(conn.LocalAddr().String())
 	q.attach(l, peerOf(conn, theirs), ord)
 	l.ended.Go(l.reader.run)
 	return nil

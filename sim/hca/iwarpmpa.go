@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"math/bits"
 	"net"
+	"net/netip"
 	"sync"
 	"syscall"
 	"time"
@@ -51,7 +53,10 @@ func (m iwarpMedium) startup(config *verbs.QPConfig) iwarp.Startup {
 }
 
 func (m iwarpMedium) dial(ctx context.Context, q *queuePair, address string, config *verbs.QPConfig) error {
-	conn, err := (&net.Dialer{Control: m.control}).DialContext(ctx, "tcp", address)
+	conn, err := m.connect(ctx, config.LocalAddr, config.LocalPort, address)
+	if config.LocalPort != 0 && (errors.Is(err, syscall.EADDRINUSE) || errors.Is(err, fs.ErrPermission)) {
+		conn, err = m.connect(ctx, config.LocalAddr, 0, address)
+	}
 	if err != nil {
 		return err
 	}
@@ -72,6 +77,19 @@ func (m iwarpMedium) dial(ctx context.Context, q *queuePair, address string, con
 		_ = conn.Close()
 	}
 	return err
+}
+
+// connect makes a TCP connection whose port can be bound again as soon as it is closed.
+func (m iwarpMedium) connect(ctx context.Context, local netip.Addr, port uint16, address string) (net.Conn, error) {
+	// Even port 0 is bound first, because a port that connect picks may be shared with other sockets.
+	dialer := net.Dialer{LocalAddr: net.TCPAddrFromAddrPort(netip.AddrPortFrom(local, port)), Control: m.control}
+	conn, err := dialer.DialContext(ctx, "tcp", address)
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		// Closing then resets the connection. An orderly close would hold the port for a minute, or longer if the peer
+		// is silent. If the option cannot be set, the next connection only gets another port.
+		_ = tcp.SetLinger(0)
+	}
+	return conn, err
 }
 
 func exchange(conn net.Conn, request *iwarp.Startup) (reply iwarp.Startup, err error) {

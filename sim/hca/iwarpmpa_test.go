@@ -3,6 +3,7 @@ package hca_test
 import (
 	"context"
 	"net"
+	"net/netip"
 	"os"
 	"testing"
 	"time"
@@ -156,4 +157,39 @@ func TestPeerToPeerListenerWaitsForReadyToReceive(t *testing.T) {
 			assert.ElementsMatch(t, want, got)
 		})
 	}
+}
+
+// An orderly close would keep the port until the peer had closed too, which this one never does.
+func TestPortIsFreeAtOnceThoughThePeerKeepsItsSocket(t *testing.T) {
+	socket, err := net.Listen("tcp", loopback)
+	require.NoError(t, err)
+	defer socket.Close()
+	a := verbstest.NewEnd(t, open(t, hca.Config{}))
+	// Another program may take the port while it is free, but not every time.
+	for range 4 {
+		dialled := make(chan error)
+		go func() {
+			qp, err := a.PD.Dial(t.Context(), socket.Addr().String(), a.Config)
+			if err == nil {
+				err = qp.Close()
+			}
+			dialled <- err
+		}()
+		conn, err := socket.Accept()
+		require.NoError(t, err)
+		t.Cleanup(func() { _ = conn.Close() })
+		reply, err := iwarp.ReadStartup(conn, false)
+		require.NoError(t, err)
+		reply.Reply = true
+		_, err = conn.Write(reply.Append(nil))
+		require.NoError(t, err)
+		require.NoError(t, await(t, dialled))
+
+		port := netip.MustParseAddrPort(conn.RemoteAddr().String()).Port()
+		if port == a.Config.LocalPort {
+			return
+		}
+		a.Config.LocalPort = port
+	}
+	assert.Fail(t, "each connection came from a new port")
 }

@@ -25,7 +25,7 @@ func (d *Device) Listen(address string) (verbs.Listener, error) {
 	l := &listener{device: d, requests: make(chan *connRequest), closed: make(chan struct{})}
 	var err error
 	if l.address, l.stop, err = d.medium.listen(l, address); err != nil {
-		d.removeChild()
+		d.removeChild(0)
 		return nil, err
 	}
 	return l, nil
@@ -40,6 +40,8 @@ func (l *listener) Next() (verbs.ConnRequest, error) {
 		return request, nil
 	case <-l.closed:
 		return nil, net.ErrClosed
+	case <-l.device.removed:
+		return nil, l.device.present()
 	}
 }
 
@@ -48,7 +50,7 @@ func (l *listener) Close() error {
 	l.closing.Do(func() {
 		close(l.closed)
 		l.stop()
-		l.device.removeChild()
+		l.device.removeChild(0)
 	})
 	return nil
 }

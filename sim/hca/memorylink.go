@@ -11,7 +11,11 @@ import (
 
 // A memoryLink is one direction of a connection on a Fabric. The poster does the copying.
 type memoryLink struct {
+	fabric    *Fabric
 	near, far *queuePair
+	ends      [2]string // The host:port addresses of the connection.
+	// bound is the address that near holds until it is closed, if it is the dialer.
+	bound string
 	// kicks counts requests to look for work. The goroutine that raises it from zero does the work until it is zero
 	// again.
 	kicks atomic.Int32
@@ -22,7 +26,11 @@ func (l *memoryLink) kick() {
 		return
 	}
 	for seen := int32(1); seen > 0; seen = l.kicks.Add(-seen) {
-		for t, ok := l.near.take(); ok; t, ok = l.near.take() {
+		for !l.fabric.holds(l) {
+			t, ok := l.near.take()
+			if !ok {
+				break
+			}
 			l.carry(&t)
 		}
 	}
@@ -113,6 +121,9 @@ func copySpan(near, far *span, outward bool) error {
 var errPeerClosed = fmt.Errorf("%w by the peer", verbs.ErrDisconnected)
 
 func (l *memoryLink) abort(err error) {
+	if l.fabric.holds(l) {
+		return
+	}
 	if v, ok := errors.AsType[violation](err); ok {
 		l.far.fail(terminatedByPeer(v.cause))
 		return
@@ -120,4 +131,13 @@ func (l *memoryLink) abort(err error) {
 	l.far.fail(errPeerClosed)
 }
 
-func (*memoryLink) wait() {}
+// resume does what a silence has put off.
+func (l *memoryLink) resume() {
+	if err := l.near.Err(); err != nil {
+		l.abort(err)
+	} else {
+		l.kick()
+	}
+}
+
+func (l *memoryLink) wait() { l.fabric.unbind(l.bound) }

@@ -25,7 +25,15 @@ type Profile struct {
 	Overflow OverflowPolicy
 	// RoundQueues rounds the sizes of queues up to a power of two, as siw does.
 	RoundQueues bool
+	// PinnedEntries makes queues count against MaxPinned. Each takes whole pages.
+	PinnedEntries EntrySizes
+	// RealSendDepth, if set, is the deepest send queue that can be made, whatever MaxSendDepth reports. A deeper one is
+	// refused with [verbs.ErrExhausted].
+	RealSendDepth int
 }
+
+// EntrySizes are the bytes of locked memory that one entry of each kind of queue takes.
+type EntrySizes struct{ Send, Receive, Completion int }
 
 // BothModes returns the default profile, which supports FRMR and REGISTER.
 func BothModes() Profile {
@@ -67,10 +75,26 @@ func NeitherMode() Profile {
 }
 
 // MemoryWindows returns the profile of a real adapter seen from user space: its fast regions are type-2 windows.
+// It does not report remote invalidation, but like a real one it obeys a peer's Send With Invalidate.
 func MemoryWindows() Profile {
 	p := BothModes()
 	p.FastRegistration, p.RemoteInvalidation = verbs.MemoryWindows, false
 	return p
+}
+
+// MLX5 returns the profile of a ConnectX adapter under the usual limit of 8 MiB of locked memory. Its queues count
+// against that limit, and it reports four times the send depth that it can make.
+func MLX5() Profile {
+	p := MemoryWindows()
+	p.Name, p.MaxPinned, p.MaxReads = "mlx5_0", 8<<20, 16
+	p.RoundQueues, p.PinnedEntries = true, EntrySizes{Send: 256, Receive: 16, Completion: 64}
+	p.RealSendDepth = p.MaxSendDepth / 4
+	return p
+}
+
+// queueBytes returns the locked memory of a queue for which depth entries were asked.
+func (p *Profile) queueBytes(depth, entrySize int) int64 {
+	return (int64(p.queueSize(depth))*int64(entrySize) + pageSize - 1) / pageSize * pageSize
 }
 
 // queueSize returns the real size of a queue for which depth entries were asked.

@@ -27,10 +27,15 @@ type queuePair struct {
 	done   chan struct{}
 	failed atomic.Bool // Set after err.
 	gone   sync.Once
+	pinned int64
+	port   uint16 // Set by the medium, before attach.
 
 	// Guarded by the device's lock.
 	holds  int
 	fenced bool
+
+	// route is set if the queue pair was dialled on a device of a Host, whose lock guards it.
+	route *route
 
 	mu       sync.Mutex
 	link     link // Nil until connected.
@@ -47,6 +52,9 @@ func (pd *domain) newQueuePair(config *verbs.QPConfig) (*queuePair, error) {
 	if err := config.Check(profile.Attributes); err != nil {
 		return nil, fmt.Errorf("hca: %w", err)
 	}
+	if profile.RealSendDepth > 0 && config.SendDepth > profile.RealSendDepth {
+		return nil, fmt.Errorf("hca: make a send queue of %d entries: %w", config.SendDepth, verbs.ErrExhausted)
+	}
 	cq, ok := config.CQ.(*completionQueue)
 	if !ok || cq.device != d || !cq.use(+1) {
 		return nil, fmt.Errorf("hca: a queue pair needs an open completion queue of its own device: %w", verbs.ErrInvalidRequest)
@@ -54,17 +62,22 @@ func (pd *domain) newQueuePair(config *verbs.QPConfig) (*queuePair, error) {
 	q := &queuePair{device: d, domain: pd, cq: cq, done: make(chan struct{})}
 	q.sq.ring = make([]workRequest, profile.queueSize(config.SendDepth))
 	q.rq.ring = make([]verbs.ReceiveRequest, profile.queueSize(config.ReceiveDepth))
+	q.pinned = profile.queueBytes(config.SendDepth, profile.PinnedEntries.Send) +
+		profile.queueBytes(config.ReceiveDepth, profile.PinnedEntries.Receive)
 
 	d.mu.Lock()
-	closed := pd.closed
-	if !closed {
+	err := pd.usable()
+	if err == nil {
+		err = d.pin(q.pinned)
+	}
+	if err == nil {
 		pd.children++
 		d.pairs[q] = struct{}{}
 	}
 	d.mu.Unlock()
-	if closed {
+	if err != nil {
 		cq.use(-1)
-		return nil, errDomainClosed
+		return nil, err
 	}
 	return q, nil
 }
@@ -128,6 +141,7 @@ type pollingQueuePair struct {
 }
 
 func (q *queuePair) Peer() verbs.Peer      { return q.peer }
+func (q *queuePair) LocalPort() uint16     { return q.port }
 func (q *queuePair) Done() <-chan struct{} { return q.done }
 
 func (q *queuePair) Err() error {
@@ -175,6 +189,7 @@ func (q *queuePair) destroy() {
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		delete(d.pairs, q)
+		d.unpin(q.pinned)
 		q.domain.children--
 	})
 }

@@ -196,3 +196,18 @@ func TestExposedListsValidRegionsWithRemoteRights(t *testing.T) {
 	require.NoError(t, registered.Close())
 	assert.Empty(t, device.Exposed())
 }
+
+func TestWindowObeysSendWithInvalidate(t *testing.T) {
+	eachLink(t, func(t *testing.T, config hca.Config) {
+		config.Profile = hca.MemoryWindows()
+		device, a, b := pair(t, config)
+		a.Sync(b)
+		memory := aligned(page)
+		a.Register(memory, verbs.WindowBind)
+		_, segment := bind(t, a, remote, memory)
+		a.Receive(1, 1)
+		b.Do(verbs.SendRequest{Op: verbs.OpSendInvalidate, Remote: segment})
+		assert.Equal(t, verbs.Completion{ID: 1, Op: verbs.OpReceive, Invalidated: segment.Key, HasInvalidated: true}, a.Next())
+		assert.Empty(t, device.Exposed())
+	})
+}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"net"
+	"net/netip"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -23,6 +24,9 @@ func connectionCases() []testCase {
 	return []testCase{
 		{"PrivateDataAndReadDepthArrive", privateData},
 		{"FirstReceivesArePostedInTime", firstReceives},
+		{"DialComesFromItsLocalAddress", localAddress},
+		{"PortOfAClosedConnectionIsGivenAgain", portAgain},
+		{"PortInUseGivesAnother", portInUse},
 		{"RejectFailsTheDial", reject},
 		{"DialFailsWithoutAListener", noListener},
 		{"DialHonoursItsContext", cancelledDial},
@@ -52,6 +56,53 @@ func firstReceives(t *testing.T, p pair) {
 	p.a.Do(verbs.SendRequest{Op: verbs.OpSend, Local: hello.Local()})
 	assert.Equal(t, verbs.Completion{ID: 7, Op: verbs.OpReceive, Length: 5}, p.b.Next())
 	assert.Equal(t, "hello", string(room))
+}
+
+func localAddress(t *testing.T, p pair) {
+	// The devices of a Setup are on one host, so the listener's address is the dialer's too.
+	p.a.Config.LocalAddr = netip.MustParseAddrPort(p.Address).Addr()
+	a, b := p.connect()
+	from := netip.MustParseAddrPort(b.QP.Peer().Addr)
+	assert.Equal(t, p.a.Config.LocalAddr.WithZone(""), from.Addr().WithZone(""))
+	assert.Equal(t, localPort(t, a), from.Port())
+}
+
+func localPort(t *testing.T, e *End) uint16 {
+	reporter, ok := e.QP.(verbs.PortReporter)
+	if !ok {
+		t.Skip("the device does not report ports")
+	}
+	require.NotZero(t, reporter.LocalPort())
+	return reporter.LocalPort()
+}
+
+// dialFrom makes another connection, whose dialer asks for port.
+func (p pair) dialFrom(t *testing.T, port uint16) (a, b *End) {
+	p.a, p.b = NewEnd(t, p.Dialer), NewEnd(t, p.Listener)
+	p.a.Config.LocalPort = port
+	return p.connect()
+}
+
+func portAgain(t *testing.T, p pair) {
+	a, _ := p.connect()
+	// Another program may take the port while it is free, but not every time.
+	for range 3 {
+		port := localPort(t, a)
+		require.NoError(t, a.QP.Close())
+		var b *End
+		if a, b = p.dialFrom(t, port); localPort(t, a) == port {
+			assert.Equal(t, port, netip.MustParseAddrPort(b.QP.Peer().Addr).Port())
+			return
+		}
+	}
+	assert.Fail(t, "each connection came from a new port")
+}
+
+func portInUse(t *testing.T, p pair) {
+	first, peer := p.connect()
+	second, _ := p.dialFrom(t, localPort(t, first))
+	assert.NotEqual(t, localPort(t, first), localPort(t, second))
+	first.Sync(peer)
 }
 
 func reject(t *testing.T, p pair) {
