@@ -1,14 +1,16 @@
 // Package register is the REGISTER mode: each chunk is registered with the blocking verb, where it lies, and
 // deregistered before its call returns.
 //
-// It works on every real adapter and copies nothing, but costs two trips to the driver for each segment. It never
-// invites remote invalidation, which ends the connection when it hits an ordinary region.
+// It works on every real adapter, but costs two trips to the driver for each segment. It copies only memory that the
+// kernel refuses to pin, such as a shared mapping of a local file that the server is to write. It never invites remote
+// invalidation, which ends the connection when it hits an ordinary region.
 package register
 
 import (
 	"errors"
 	"math"
 
+	"github.com/nfsrdma/nfsrdma/internal/transport/staging"
 	"github.com/nfsrdma/nfsrdma/reg"
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
@@ -40,27 +42,35 @@ func (*strategy) Close() error                    { return nil }
 type lease struct {
 	pd      verbs.ProtectionDomain
 	regions []verbs.MemoryRegion
+	copies  staging.Copies
 }
 
 func (l *lease) Map(segments []verbs.Segment, pieces [][]byte, right verbs.Access) ([]verbs.Segment, error) {
-	for _, piece := range pieces {
+	at := 0
+	for i, piece := range pieces {
 		region, err := l.pd.Register(piece, right)
+		if errors.Is(err, verbs.ErrCannotPin) {
+			room := make([]byte, len(piece))
+			l.copies.Add(room, pieces[i:i+1], at, right)
+			region, err = l.pd.Register(room, right)
+		}
 		if err != nil {
 			return segments, err
 		}
 		l.regions = append(l.regions, region)
 		segments = append(segments, region.Remote())
+		at += len(piece)
 	}
 	return segments, nil
 }
 
-func (l *lease) Release(int) (copied int, err error) {
+func (l *lease) Release(written int) (copied int, err error) {
 	for _, region := range l.regions {
 		err = errors.Join(err, region.Close())
 	}
 	clear(l.regions)
 	l.regions = l.regions[:0]
-	return 0, err
+	return l.copies.Finish(written), err
 }
 
 func (*lease) AppendExpose(requests []verbs.SendRequest) []verbs.SendRequest { return requests }
