@@ -26,7 +26,7 @@ func (c contender) named(name string) contender {
 }
 
 func (t *testbed) comparisons() []comparison {
-	return slices.Concat(t.transfers(), t.trees(), t.mounts(), t.guestTransfers(), t.guestTrees())
+	return slices.Concat(t.transfers(), t.severalAddresses(), t.trees(), t.mounts(), t.guestTransfers(), t.guestTrees())
 }
 
 func compare(title string, g *gauge, contenders ...contender) comparison {

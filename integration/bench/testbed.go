@@ -15,6 +15,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/nfsrdma/nfsrdma/integration/internal/relay"
 	"github.com/nfsrdma/nfsrdma/internal/workload"
 )
 
@@ -28,9 +29,11 @@ type testbed struct {
 	dir, tmpfs, mountPoint       string
 	command, libnfsProgram       string
 	rdmaPort, tcpPort, mountPort string
-	relayPort                    string // It leads to rdmaPort, with a delay.
 	guestDir                     string // It holds the command, the GNU tools and the tree, once they are in the guest.
 	cleanups                     []func()
+
+	// These lead to the server over modelled links: to rdmaPort with a delay, and to each port with a rate limit.
+	delayedPort, limitedRDMAPort, limitedTCPPort string
 }
 
 // newTestbed returns a testbed that must be closed even after an error.
@@ -80,7 +83,13 @@ func (t *testbed) serve() error {
 	t.atClose(stop)
 	port := regexp.MustCompile(`\d+$`)
 	t.rdmaPort, t.tcpPort, t.mountPort = port.FindString(lines[0]), port.FindString(lines[1]), port.FindString(lines[2])
-	t.relayPort, err = t.relay()
+	if t.delayedPort, err = t.startLinks(1, t.rdmaPort, relay.Config{Delay: replyDelay}); err != nil {
+		return err
+	}
+	if t.limitedRDMAPort, err = t.startLinks(linkCount, t.rdmaPort, relay.Config{Rate: linkRate}); err != nil {
+		return err
+	}
+	t.limitedTCPPort, err = t.startLinks(linkCount, t.tcpPort, relay.Config{Rate: linkRate})
 	return err
 }
 
@@ -92,8 +101,10 @@ func (t *testbed) options(more string) string {
 	return "port=" + port + ",mountport=" + t.mountPort + "," + more
 }
 
-// delayedOptions returns the options that reach the server through the relay.
-func (t *testbed) delayedOptions() string { return "port=" + t.relayPort + ",mountport=" + t.mountPort }
+// delayedOptions returns the options that reach the server over the link with a delay.
+func (t *testbed) delayedOptions() string {
+	return "port=" + t.delayedPort + ",mountport=" + t.mountPort
+}
 
 func output(ctx context.Context, program string, args ...string) ([]byte, error) {
 	var messages bytes.Buffer

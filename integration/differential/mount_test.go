@@ -98,7 +98,7 @@ func (m setup) mountPoint() (string, error) {
 func (m setup) command(point string) *exec.Cmd {
 	port := nfsPort
 	if m.relayed {
-		port = theRelay().port
+		port = relayPort()
 	}
 	source := "127.0.0.1:" + m.export
 	options := fmt.Sprintf("vers=%s,proto=tcp,port=%d,nolock,nosuid,nodev", *version, port)

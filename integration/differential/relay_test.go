@@ -3,20 +3,15 @@
 package differential
 
 import (
-	"io"
+	"fmt"
 	"log"
-	"net"
 	"sync"
 	"sync/atomic"
+
+	"github.com/nfsrdma/nfsrdma/integration/internal/relay"
 )
 
 const nfsPort = 2049
-
-// A relay forwards connections to the guest's NFS server, and can hold back the replies.
-type relay struct {
-	port    int
-	current atomic.Pointer[pause]
-}
 
 // A pause holds back every reply, from the first that arrives while its condition is true.
 type pause struct {
@@ -25,41 +20,19 @@ type pause struct {
 	over      chan struct{}
 }
 
-var theRelay = sync.OnceValue(func() *relay {
-	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+var currentPause atomic.Pointer[pause]
+
+// relayPort leads to the guest's NFS server, through a relay that obeys currentPause.
+var relayPort = sync.OnceValue(func() int {
+	r, err := relay.Start("127.0.0.1:0", fmt.Sprint("127.0.0.1:", nfsPort), relay.Config{BeforeReply: awaitPause})
 	if err != nil {
 		log.Fatal(err)
 	}
-	r := &relay{port: int(listener.Addr().(*net.TCPAddr).AddrPort().Port())}
-	go func() {
-		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
-			go r.forward(client)
-		}
-	}()
-	return r
+	return int(r.Address().Port())
 })
 
-func (r *relay) forward(client net.Conn) {
-	defer client.Close()
-	server, err := net.DialTCP("tcp", nil, &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: nfsPort})
-	if err != nil {
-		return
-	}
-	go func() {
-		defer server.Close()
-		_, _ = io.Copy(server, client) // The client reconnects after any error.
-	}()
-	for buf := make([]byte, 64<<10); err == nil; {
-		var n int
-		if n, err = server.Read(buf); err == nil {
-			r.wait()
-			_, err = client.Write(buf[:n])
-		}
-	}
-}
-
-func (r *relay) wait() {
-	if p := r.current.Load(); p != nil && (p.begun.Load() || p.condition()) {
+func awaitPause() {
+	if p := currentPause.Load(); p != nil && (p.begun.Load() || p.condition()) {
 		p.begun.Store(true)
 		<-p.over
 	}
@@ -70,9 +43,9 @@ func (r *relay) wait() {
 func (p *process) duringPause(step string, condition func() bool, meanwhile func()) {
 	p.side.t.Helper()
 	held := &pause{condition: condition, over: make(chan struct{})}
-	theRelay().current.Store(held)
+	currentPause.Store(held)
 	defer close(held.over)
-	defer theRelay().current.Store(nil)
+	defer currentPause.Store(nil)
 	p.start(step)
 	if !eventually(hangLimit, held.begun.Load) {
 		p.side.fail("%s: %s -> no reply was held back", p.name, step)

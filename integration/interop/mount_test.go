@@ -4,7 +4,7 @@ package interop
 
 import (
 	"errors"
-	"io"
+	"fmt"
 	"net"
 	"os"
 	"os/exec"
@@ -17,6 +17,7 @@ import (
 
 	"github.com/nfsrdma/nfsrdma/integration/internal/fixture"
 	"github.com/nfsrdma/nfsrdma/integration/internal/lab"
+	"github.com/nfsrdma/nfsrdma/integration/internal/relay"
 	"github.com/nfsrdma/nfsrdma/reg"
 )
 
@@ -130,8 +131,10 @@ func TestWriterOnAMountCarriesOnThroughAPowerCut(t *testing.T) {
 			linux := lab.Open(t)
 			dir := linux.TempDir(lab.Disk)
 			linux.Run("sync; touch /tmp/before-the-cut")
-			port, shut := forward(t, linux, "0")
-			m := fixture.MountFUSE(t, linux.Source(dir), "memreg="+mode.String()+",port="+port)
+			link, err := relay.Start(net.JoinHostPort(linux.Host, "0"), net.JoinHostPort(linux.Host, lab.RDMAPort), relay.Config{})
+			require.NoError(t, err)
+			t.Cleanup(link.Close)
+			m := fixture.MountFUSE(t, linux.Source(dir), fmt.Sprintf("memreg=%s,port=%d", mode, link.Address().Port()))
 
 			// The writer is a process of its own. Each child of a test that held the file would flush it, on exec.
 			writer := exec.CommandContext(fixture.Context(t), "dd", "of="+m.Path("file"), "bs=64k", "conv=fsync")
@@ -148,7 +151,7 @@ func TestWriterOnAMountCarriesOnThroughAPowerCut(t *testing.T) {
 			feed(data[:2*third])
 			linux.Run("for i in $(seq 60); do find " + dir + "/file -size +1024k | grep . && exit; sleep 1; done; exit 1")
 
-			shut()
+			require.NoError(t, link.Set(relay.Refusing))
 			linux.Crash()
 			linux.Run("test ! -e /tmp/before-the-cut")
 			survived := linux.Sums(dir) // The mount cannot have resent anything yet.
@@ -158,7 +161,7 @@ func TestWriterOnAMountCarriesOnThroughAPowerCut(t *testing.T) {
 				defer close(fed)
 				feed(data[2*third:])
 			}()
-			forward(t, linux, port)
+			require.NoError(t, link.Set(relay.Working))
 			<-fed
 			require.NoError(t, errors.Join(source.Close(), writer.Wait()))
 			assert.Equal(t, fixture.Sum(data), linux.Sums(dir)["file"])
@@ -166,30 +169,4 @@ func TestWriterOnAMountCarriesOnThroughAPowerCut(t *testing.T) {
 			m.Unmount()
 		})
 	}
-}
-
-// forward passes connections on a port to the guest's RDMA port. After shut, new ones are refused and old ones go on.
-func forward(t *testing.T, linux *lab.Lab, port string) (bound string, shut func()) {
-	l, err := net.Listen("tcp", net.JoinHostPort(linux.Host, port))
-	require.NoError(t, err)
-	shut = func() { _ = l.Close() }
-	t.Cleanup(shut)
-	pump := func(to, from net.Conn) {
-		_, _ = io.Copy(to, from)
-		_ = to.Close()
-	}
-	go func() {
-		for near, err := l.Accept(); err == nil; near, err = l.Accept() {
-			far, err := net.Dial("tcp", net.JoinHostPort(linux.Host, lab.RDMAPort))
-			if err != nil {
-				_ = near.Close()
-				continue
-			}
-			go pump(near, far)
-			go pump(far, near)
-		}
-	}()
-	_, bound, err = net.SplitHostPort(l.Addr().String())
-	require.NoError(t, err)
-	return bound, shut
 }
