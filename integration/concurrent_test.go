@@ -76,6 +76,7 @@ func newCluster(t *testing.T, allowOther bool) *cluster {
 	}
 	for i := range c.mounts {
 		c.mounts[i] = fixture.MountFUSE(t, source, options)
+		c.mounts[i].SetHangLimit(*concurrentTime + 5*time.Minute)
 	}
 	return c
 }

@@ -38,14 +38,29 @@ type Lab struct {
 	script string
 }
 
-// Open fails the test unless the guest is up.
+// Open fails the test unless the guest is up. If the test fails later, it logs the end of the guest's console.
 func Open(t testing.TB) *Lab {
 	t.Helper()
 	l := &Lab{t: t, script: filepath.Join(fixture.ModuleRoot(t), "integration", "lab", "linux-nfs-lab")}
 	host, err := l.invoke("status")
 	require.NoError(t, err, "%s\nuse `%s test`, which boots the guest", host, l.script)
 	l.Host = host
+	t.Cleanup(func() {
+		if t.Failed() {
+			l.logConsole()
+		}
+	})
 	return l
+}
+
+// logConsole does not ask the guest, which may have crashed.
+func (l *Lab) logConsole() {
+	const tailLines = 80
+	status, _ := l.invoke("status")
+	console, err := os.ReadFile(filepath.Join(filepath.Dir(l.must("share")), "console.log"))
+	assert.NoError(l.t, err)
+	lines := strings.SplitAfter(string(console), "\n")
+	l.t.Logf("the guest's status: %s\nits console ends with:\n%s", status, strings.Join(lines[max(len(lines)-tailLines, 0):], ""))
 }
 
 // Source returns the SERVER:/PATH name of a path in the guest.
