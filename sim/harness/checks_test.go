@@ -35,7 +35,7 @@ func (r rogue) dial() rogue {
 	return r
 }
 
-// call sends NULL or GETATTR, and lets the server do what it will.
+// call sends an NFS call without arguments, and lets the server do what it will.
 func (r rogue) call(procedure uint32, header rpcrdma.Header) {
 	header.Credits = 100
 	message, err := header.Append(nil)

@@ -9,9 +9,15 @@
 //
 // # Faults
 //
-// A [Fault] happens at one of four sites: a call that reaches the server, a work request of the client's adapter, a
-// registration, or a dial. [Harness.Inject] scripts one by a [Trigger], and [Harness.Chaos] draws them from a seed.
+// A [Fault] happens at one of five sites: a call that reaches the server, a work request of the client's adapter, a
+// registration, a dial, or its handshake. [Harness.Inject] scripts one by a [Trigger], and [Harness.Chaos] draws them
+// from a seed.
 // A seed fixes the draws but not the order of goroutines, so it makes a failure likely to recur, not certain.
+//
+// # Several paths
+//
+// [Config.Nodes] makes the server a cluster, each [Node] of which can reboot, be cut off, fall silent or refuse
+// connections. [Config.Adapters] gives the client several adapters, whose routes can move.
 //
 // # Checks
 //
@@ -23,13 +29,15 @@
 //   - a connection opens with anything but a lone NULL, or has more calls unanswered than its credits allow;
 //   - a call is sent twice on one connection, is resent with an old key, or has chunks that Linux mishandles;
 //   - overlapping WRITEs are in flight together;
+//   - in a cluster, an unstable WRITE is neither committed at the node that took it nor sent again;
+//   - a call waits for [Config.MaxStall] although a node works;
 //   - a scripted fault never fired;
 //   - the test ends with a file unflushed, or with a call waiting on a hold; or
-//   - a region, pinned byte, goroutine or socket is left at the end.
+//   - a device, region, pinned byte, goroutine or socket is left at the end.
 //
-// Three checks see only the calls of [Harness.Client] and [Harness.Transport]: those for access after return, for
-// overlapping WRITEs, and for unflushed files and held calls. The rest watch the adapter and the wire, so they hold for
-// any client that dials [Harness.Address] through [Harness.Device].
+// Some checks see only the calls of [Harness.Client] and [Harness.Transport]: those for access after return, for
+// overlapping and uncommitted WRITEs, for stalls, and for unflushed files and held calls. The rest watch the adapter and
+// the wire, so they hold for any client that dials a node through the device or the router of [Harness.Options].
 //
 // On the in-process link everything waits on channels and timers, so a test may run under testing/synctest and
 // spend minutes of timeouts in no time.

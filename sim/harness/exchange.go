@@ -11,6 +11,8 @@ import (
 // record the grant and the reply, which the harness needs for its check of credits.
 type Exchange struct {
 	*server.Exchange
+	// Node is the server that the call has reached.
+	Node    *Node
 	harness *Harness
 	ledger  *ledger
 }
@@ -47,10 +49,13 @@ func (f Fault) needing(needs func(*server.Exchange) bool) Fault {
 	return f
 }
 
-// intercept is the server's Config.Intercept. It checks each call, and then serves it or hands it to a fault.
-func (h *Harness) intercept(inner *server.Exchange) {
-	x := &Exchange{Exchange: inner, harness: h, ledger: h.wire.arrive(inner)}
-	if fault := h.script.next(faultPoint{site: siteCall, exchange: inner}); fault.play != nil {
+// intercept is the node's Config.Intercept. It checks each call, and then serves it or hands it to a fault.
+func (n *Node) intercept(inner *server.Exchange) {
+	h := n.harness
+	x := &Exchange{Exchange: inner, Node: n, harness: h, ledger: h.wire.arrive(inner, n)}
+	if n.refusing() { // A dial that was under way when the refusal began can have got through.
+		x.Disconnect()
+	} else if fault := h.script.next(faultPoint{site: siteCall, exchange: inner, node: n}); fault.play != nil {
 		fault.play(x)
 	} else {
 		x.Serve()
@@ -66,6 +71,7 @@ func (x *Exchange) Serve() {
 
 // Run is [server.Exchange.Run].
 func (x *Exchange) Run() *server.Reply {
+	x.harness.reruns.note(x)
 	reply := x.Exchange.Run()
 	if reply != nil {
 		reply.Header.Credits = x.harness.wire.grant
@@ -84,6 +90,13 @@ func (x *Exchange) Send(reply *server.Reply) {
 	x.ledger.answer(header.XID, header.Credits)
 	x.Exchange.Send(reply)
 	x.ledger.sent()
+}
+
+// endConnections calls the node's Reboot or Disconnect, and waits for the end of the exchange's connection. Those wait
+// for running calls, this one included, so they need a goroutine of their own.
+func (x *Exchange) endConnections(end func()) {
+	x.harness.reboots.Go(end)
+	<-x.Context.Done()
 }
 
 // Wait waits for release or for d, whichever is first, and reports false if the connection ends before either. With a

@@ -18,6 +18,7 @@ const (
 	siteRequest
 	siteRegistration
 	siteDial
+	siteHandshake
 )
 
 // A Fault is something that goes wrong. The functions that return one say where.
@@ -25,12 +26,17 @@ type Fault struct {
 	name string
 	site site
 
-	// Only the fields for the fault's site are set: needs and play for a call, request for a work request, and err for
-	// a registration or a dial. If needs is set, the fault applies only to the calls that it accepts.
+	// Only the fields for the fault's site are set: needs and play for a call, request for a work request, err for
+	// a registration, a dial or a handshake, and delay for a handshake. If needs is set, the fault applies only to the
+	// calls that it accepts.
 	needs   func(*server.Exchange) bool
 	play    func(*Exchange)
 	request hca.Fault
 	err     error
+	delay   time.Duration
+
+	// requires, if set, says why the fault cannot happen in a harness.
+	requires func(*Harness) error
 }
 
 func (f Fault) String() string { return f.name }
@@ -41,6 +47,7 @@ func (f Fault) suits(o faultPoint) bool {
 
 // Survivable returns one of each fault that must not fail a call of a hard mount. Some cost a timeo.
 // After [Reboot], a procedure such as REMOVE may run twice and report that, as with any NFSv3 server.
+// It leaves out the faults that take a path away, such as [SilenceNode], whose length a test has to choose.
 func Survivable() []Fault {
 	return []Fault{
 		DropCall(), DropReply(), DelayCall(2 * time.Millisecond), DelayReply(2 * time.Millisecond), ReorderReply(), DuplicateReply(),
@@ -49,6 +56,7 @@ func Survivable() []Fault {
 		LateRDMA(), OutOfRangeRDMA(), InvalidateForeignKey(),
 		CutLink(), StallRequest(), FailRequest(), OverflowCQ(),
 		FailRegistration(fmt.Errorf("injected shortage: %w", verbs.ErrExhausted)), FailDial(verbs.ErrRejected),
+		RejectAsStale(), DelayHandshake(2 * time.Millisecond),
 	}
 }
 
@@ -90,7 +98,8 @@ func (h *Harness) hooks() hca.Hooks {
 			}
 			return fault
 		},
-		Register: func() error { return s.next(faultPoint{site: siteRegistration}).err },
-		Dial:     func(verbs.QPConfig) error { return s.next(faultPoint{site: siteDial}).err },
+		Register:  func() error { return s.next(faultPoint{site: siteRegistration}).err },
+		Dial:      func(verbs.QPConfig) error { return s.next(faultPoint{site: siteDial}).err },
+		Handshake: h.handshake,
 	}
 }

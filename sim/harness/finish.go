@@ -25,10 +25,20 @@ func (h *Harness) finish(serverDevice *hca.Device, checkLeaks func() error) {
 	} else if h.transport != nil {
 		h.check("close the transport", h.transport.Close())
 	}
-	h.check("close the server", h.Server.Close())
+	if h.transport != nil && h.transport.commits != nil {
+		for _, problem := range h.transport.commits.problems() {
+			h.reportProblem(problem)
+		}
+	}
+	for _, n := range h.Nodes {
+		h.check("close the server", n.Close())
+	}
 	h.reboots.Wait()
-	h.checkAdapter()
-	h.check("close the client's adapter", h.Device.Close())
+	h.outages.endAll()
+	for _, device := range h.devices() {
+		h.checkAdapter(device)
+		h.check("close the client's adapter", device.Close())
+	}
 	h.check("close the server's adapter", serverDevice.Close())
 	if checkLeaks != nil {
 		h.check("look for leaks (set Config.Parallel if other tests run meanwhile)", checkLeaks())
@@ -53,7 +63,10 @@ func (h *Harness) freeCalls() {
 		h.reportProblem("a WRITE or COMMIT was still in flight at the end")
 	}
 	if held || writing {
-		h.Device.CutLinks()
+		h.outages.endAll()
+		for _, device := range h.devices() {
+			device.CutLinks()
+		}
 	}
 }
 
@@ -71,8 +84,11 @@ func (h *Harness) check(doing string, err error) {
 	}
 }
 
-func (h *Harness) checkAdapter() {
-	s := h.Device.Stats()
+func (h *Harness) checkAdapter(device *hca.Device) {
+	s := device.Stats()
+	if h.Host != nil && !s.Closed {
+		h.reportProblem("a device that the client had opened was left open")
+	}
 	if h.script.overflowed.Load() {
 		// An injected overflow may cause any number of further ones, so none is held against the client.
 		s.Overflows = 0

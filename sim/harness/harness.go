@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -47,31 +46,49 @@ type Config struct {
 	Profile hca.Profile
 	// SocketBuffer, if set, is the size of the iWARP sockets' buffers at both ends.
 	SocketBuffer int
-	// Options are the client's, except that the harness sets Device and Port. TCP, Host and IPv6 are refused.
+	// Adapters, if set, gives the client a [Harness.Host] with so many adapters in place of a [Harness.Device]. They are
+	// named hca0, hca1 and so on. Routes lead through the first, and Options.LocalPorts are shared out over all.
+	Adapters int
+	// Nodes is the number of servers, up to 64. Several form a cluster, at 127.0.23.1 and the addresses that follow.
+	Nodes int
+	// Options are the client's, except that the harness sets Device, Router and Port. TCP, Host, IPv6 and remote ports
+	// are refused: with several nodes the harness sets RemotePorts.
 	Options nfsrdma.Options
-	// Server configures the server. Its Intercept must be nil, and its Personality picks the kind of server.
+	// Server configures each node. Its Intercept must be nil, and its Personality picks the kind of server.
 	Server server.Config
 	// NoIntercept leaves calls to the server alone, which then answers on the fast paths that it uses outside tests.
 	// Only the adapter's faults can fire, and the calls that reach the server are not checked.
 	NoIntercept bool
+	// MaxStall, if set, fails the test if a call waits for so long after the last fault although a node works. A node that
+	// comes back counts as working 5 s later. Use it under testing/synctest, and with no fault that costs a timeo.
+	MaxStall time.Duration
 	// Parallel leaves out the checks for leaked goroutines and sockets, which would see those of other tests.
 	Parallel bool
 }
 
 // A Harness is a server and an adapter that reaches it. The test's cleanup closes it and runs the last checks.
 type Harness struct {
-	// Device is the client's adapter.
+	// Device is the client's adapter. Under [Config.Adapters] it is nil, and Host is set.
 	Device *hca.Device
-	Server *server.Server
-	// Address is where the server listens.
+	Host   *hca.Host
+	// Server is the first of the Nodes, and Address is where it listens.
+	Server  *server.Server
 	Address string
+	Nodes   []*Node
 
 	t       T
 	options nfsrdma.Options
 	script  script
 	wire    wire
+	stalls  stalls
+	reruns  reruns
+	outages outages
 	reboots sync.WaitGroup
 	holds   atomic.Int64 // Calls and replies that wait for a release.
+
+	fabric   *hca.Fabric // Nil on iWARP.
+	router   *router     // Nil without a Host.
+	adapters []string
 
 	transport *watched
 	client    *nfs.Client
@@ -80,56 +97,73 @@ type Harness struct {
 	problems []string
 }
 
-// New starts a server.
+// New starts the servers.
 func New(t T, config Config) *Harness {
 	t.Helper()
 	h := &Harness{t: t, options: config.Options}
 	h.must(config.validate())
-	h.script.start = time.Now()
+	h.script.start, h.script.stalls = time.Now(), &h.stalls
+	h.stalls.harness, h.stalls.limit = h, config.MaxStall
+	h.reruns.byPort, h.reruns.caches = config.Server.Personality == server.Ganesha, map[uint32][]cacheKey{}
 	var checkLeaks func() error
 	if !config.Parallel {
 		checkLeaks = leakCheck()
 	}
 
-	adapter := hca.Config{SocketBuffer: config.SocketBuffer, CRC: config.Options.CRC}
 	if config.Link == InProcess {
-		adapter.Fabric = hca.NewFabric()
+		h.fabric = hca.NewFabric()
 	}
+	adapter := hca.Config{Fabric: h.fabric, SocketBuffer: config.SocketBuffer, CRC: config.Options.CRC}
 	serverDevice := hca.New(adapter)
 	adapter.Profile, adapter.Audit, adapter.Hooks = config.Profile, true, h.hooks()
-	h.Device = hca.New(adapter)
+	if config.Adapters > 0 {
+		h.startHost(adapter, config.Adapters)
+		h.options.Device, h.options.Router = nil, h.router
+	} else {
+		h.Device = hca.New(adapter)
+		h.options.Device, h.options.Router = h.Device, nil
+	}
 
 	if !config.NoIntercept {
 		// The server posts more Receives than the grant that the client is told. A client that exceeds the grant is
 		// then reported by the checks, instead of just losing its connection.
 		grant := cmp.Or(max(config.Server.Credits, 0), server.DefaultCredits)
 		h.wire.init(h, uint32(grant))
-		config.Server.Credits, config.Server.Intercept = 2*grant+2, h.intercept
+		config.Server.Credits = 2*grant + 2
 	}
-	h.Server = server.New(config.Server)
+	h.startNodes(config.Server, max(config.Nodes, 1), !config.NoIntercept)
 	t.Cleanup(func() { h.finish(serverDevice, checkLeaks) })
 
-	var err error
-	h.Address, err = h.Server.ListenRDMA(serverDevice, "127.0.0.1:0")
-	h.must(err)
-	h.options.Device, h.options.Port = h.Device, int(netip.MustParseAddrPort(h.Address).Port())
+	h.must(h.listen(serverDevice))
+	first := h.Nodes[0]
+	h.Server, h.Address, h.options.Port = first.Server, first.Address, int(first.addrPort().Port())
+	if len(h.Nodes) > 1 {
+		for _, n := range h.Nodes {
+			h.options.RemotePorts = append(h.options.RemotePorts, n.addrPort().Addr())
+		}
+	}
 	return h
 }
 
-// Options returns the client's options, with Device and Port set, for [nfsrdma.Dial] to 127.0.0.1.
+// Options returns the client's options, with what the harness sets, for [nfsrdma.Dial] to the host of Address.
+// With one node that is 127.0.0.1.
 func (h *Harness) Options() nfsrdma.Options { return h.options }
 
 // Transport returns the harness's transport, which it dials on first use. It carries NFS, and any program that has
-// been given to the server's Handle.
+// been given to the server's Handle. It is an [rpc.PathReporter].
 func (h *Harness) Transport() rpc.Transport {
 	h.t.Helper()
 	if h.transport != nil {
 		return h.transport
 	}
-	dialed, err := nfsrdma.Dial(context.Background(), "127.0.0.1", nfs3.Program, nfs3.Version, h.options)
+	host := h.Nodes[0].addrPort().Addr().String()
+	dialed, err := nfsrdma.Dial(context.Background(), host, nfs3.Program, nfs3.Version, h.options)
 	h.must(err)
 	lender, _ := dialed.(rpc.Lender)
 	h.transport = &watched{Transport: dialed, Lender: lender, harness: h}
+	if len(h.Nodes) > 1 {
+		h.transport.commits = newCommits()
+	}
 	return h.transport
 }
 

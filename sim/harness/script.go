@@ -25,6 +25,8 @@ type Trigger struct {
 	// Procedure narrows a fault at the server to one NFS procedure, by the RFC's name: "READ", "WRITE" and so on.
 	// Without it the fault takes calls of any program, except for NULL.
 	Procedure string
+	// Node narrows a fault at the server or at a handshake to one of [Harness.Nodes].
+	Node *Node
 	// Op narrows a fault at a work request to one kind.
 	Op verbs.Opcode
 	// Skip is how many chances to let pass first.
@@ -33,10 +35,11 @@ type Trigger struct {
 	Times int
 }
 
-// A faultPoint is one chance to inject a fault: a particular call, work request, registration or dial.
+// A faultPoint is one chance to inject a fault: a particular call, work request, registration, dial or handshake.
 type faultPoint struct {
 	site     site
 	exchange *server.Exchange // At siteCall.
+	node     *Node            // At siteCall and siteHandshake.
 	op       verbs.Opcode     // At siteRequest.
 }
 
@@ -48,6 +51,13 @@ func procedureName(x *server.Exchange) string {
 }
 
 func (o faultPoint) String() string {
+	if o.node != nil && len(o.node.harness.Nodes) > 1 {
+		return o.what() + " on " + o.node.Address
+	}
+	return o.what()
+}
+
+func (o faultPoint) what() string {
 	switch o.site {
 	case siteCall:
 		return fmt.Sprintf("%s with XID %#x", procedureName(o.exchange), o.exchange.Call.XID)
@@ -55,6 +65,8 @@ func (o faultPoint) String() string {
 		return o.op.String()
 	case siteRegistration:
 		return "a registration"
+	case siteHandshake:
+		return "a handshake"
 	default:
 		return "a dial"
 	}
@@ -62,6 +74,8 @@ func (o faultPoint) String() string {
 
 func (t Trigger) matches(o faultPoint) bool {
 	switch {
+	case t.Node != nil && t.Node != o.node:
+		return false
 	case o.site == siteRequest:
 		return t.Op == 0 || t.Op == o.op
 	case o.site != siteCall:
@@ -86,7 +100,7 @@ type Rule struct {
 // the end of the test, the test fails. A trigger that makes no sense for the fault fails it at once.
 func (h *Harness) Inject(fault Fault, trigger Trigger) *Rule {
 	h.t.Helper()
-	h.must(cmp.Or(fault.validate(), trigger.validate(fault)))
+	h.must(cmp.Or(fault.validate(h), trigger.validate(fault, h)))
 	s := &h.script
 	trigger.Times = cmp.Or(trigger.Times, 1)
 	rule := &Rule{script: s, fault: fault, trigger: trigger, changed: make(chan struct{})}
@@ -161,7 +175,7 @@ type Chaos struct {
 // Chaos draws faults at the chances that no rule takes, in place of any earlier Chaos. The zero value stops them.
 func (h *Harness) Chaos(chaos Chaos) {
 	h.t.Helper()
-	h.must(chaos.validate())
+	h.must(chaos.validate(h))
 	s := &h.script
 	if chaos.Faults == nil {
 		chaos.Faults = Survivable()
@@ -194,6 +208,7 @@ func (h *Harness) Fired() []Event {
 // A script decides which fault, if any, each faultPoint gets.
 type script struct {
 	start      time.Time
+	stalls     *stalls
 	overflowed atomic.Bool
 
 	mu     sync.Mutex
@@ -216,6 +231,7 @@ func (s *script) next(o faultPoint) Fault {
 		fault = s.draw(o)
 	}
 	if fault.name != "" {
+		s.stalls.excuse(fault.delay)
 		s.events = append(s.events, Event{At: time.Since(s.start), Fault: fault.name, Target: o.String()})
 	}
 	return fault

@@ -79,13 +79,9 @@ func CutBeforeReply() Fault {
 	return afterRun("cut before the reply", func(x *Exchange, _ *server.Reply) { x.Disconnect() })
 }
 
-// Reboot does [server.Server.Reboot] instead of running a call.
+// Reboot has a node do [server.Server.Reboot] instead of running a call.
 func Reboot() Fault {
-	return AtServer("reboot", func(x *Exchange) {
-		// Reboot waits for running calls, this one included, so it needs a goroutine of its own.
-		x.harness.reboots.Go(x.harness.Server.Reboot)
-		<-x.Context.Done()
-	})
+	return AtServer("reboot", func(x *Exchange) { x.endConnections(x.Node.Reboot) })
 }
 
 // The faults below are those of a server that breaks the protocol.
@@ -154,7 +150,7 @@ func LateRDMA() Fault {
 		// The access waits until the client has invalidated the key. An earlier one would be allowed, and would only
 		// corrupt the server's own reply.
 		key := verbs.Key(segments(&x.Call)[0].Handle)
-		for x.harness.exposure(key) != nil && x.Wait(nil, time.Millisecond) {
+		for x.ledger.origin.exposure(key) != nil && x.Wait(nil, time.Millisecond) {
 			continue
 		}
 		x.accessIllegally(0)

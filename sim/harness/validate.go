@@ -20,14 +20,20 @@ func (c *Config) validate() error {
 	case o.Proto == nfsrdma.TCP:
 		return errors.New("the Options.Proto is tcp, but faults and checks work only over RDMA")
 	case o.Host != "" || o.IPv6:
-		return errors.New("the server is at 127.0.0.1, so Options.Host and Options.IPv6 must not be set")
+		return errors.New("the server is on loopback, so Options.Host and Options.IPv6 must not be set")
+	case o.RemotePorts != nil || o.RemotePortsDNS:
+		return errors.New("the Options.RemotePorts are the harness's own: set Config.Nodes instead")
+	case c.Nodes < 0 || c.Nodes > maxNodes:
+		return fmt.Errorf("the Config.Nodes %d is not from 0 to %d", c.Nodes, maxNodes)
+	case c.Adapters < 0 || c.MaxStall < 0:
+		return errors.New("the Config.Adapters and Config.MaxStall must not be negative")
 	case c.Server.Intercept != nil:
 		return errors.New("the Server.Intercept is the harness's own: inject AtServer instead")
 	}
 	return nil
 }
 
-func (f Fault) validate() error {
+func (f Fault) validate(h *Harness) error {
 	switch {
 	case f.site == 0:
 		return errors.New("the zero Fault is no fault")
@@ -37,16 +43,22 @@ func (f Fault) validate() error {
 		return fmt.Errorf("the fault %q has a nil function", f)
 	case (f.site == siteRegistration || f.site == siteDial) && f.err == nil:
 		return fmt.Errorf("the fault %q has a nil error", f)
+	case f.requires != nil && f.requires(h) != nil:
+		return fmt.Errorf("the fault %q cannot happen: %w", f, f.requires(h))
 	}
 	return nil
 }
 
-func (t Trigger) validate(f Fault) error {
+func (t Trigger) validate(f Fault, h *Harness) error {
 	switch names := procedureNames(); {
 	case t.Procedure != "" && f.site != siteCall:
 		return fmt.Errorf("%q is no fault at the server, so it takes no Trigger.Procedure", f)
 	case t.Procedure != "" && !slices.Contains(names, t.Procedure):
 		return fmt.Errorf("the Trigger.Procedure %q is none of %s", t.Procedure, strings.Join(names, ", "))
+	case t.Node != nil && f.site != siteCall && f.site != siteHandshake:
+		return fmt.Errorf("%q is no fault at the server or at a handshake, so it takes no Trigger.Node", f)
+	case t.Node != nil && t.Node.harness != h:
+		return errors.New("the Trigger.Node is not one of this harness")
 	case t.Op != 0 && f.site != siteRequest:
 		return fmt.Errorf("%q is no fault at a work request, so it takes no Trigger.Op", f)
 	case t.Op >= verbs.OpReceive:
@@ -64,7 +76,7 @@ func procedureNames() (names []string) {
 	return names
 }
 
-func (c Chaos) validate() error {
+func (c Chaos) validate(h *Harness) error {
 	switch {
 	case !(c.Rate >= 0 && c.Rate <= 1):
 		return fmt.Errorf("the Chaos.Rate %v is not from 0 to 1", c.Rate)
@@ -76,7 +88,7 @@ func (c Chaos) validate() error {
 		return errors.New("the Chaos.Faults are empty: nil means the default")
 	}
 	for _, f := range c.Faults {
-		if err := f.validate(); err != nil {
+		if err := f.validate(h); err != nil {
 			return err
 		}
 	}

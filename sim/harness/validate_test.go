@@ -39,6 +39,9 @@ func TestMeaninglessRulesAreRefused(t *testing.T) {
 		"takes no Trigger.Procedure":  {harness.CutLink(), harness.Trigger{Procedure: "WRITE"}},
 		"takes no Trigger.Op":         {harness.DropCall(), harness.Trigger{Op: verbs.OpSend}},
 		"never goes on a send queue":  {harness.CutLink(), harness.Trigger{Op: verbs.OpReceive}},
+		"takes no Trigger.Node":       {harness.CutLink(), harness.Trigger{Node: new(harness.Node)}},
+		"not one of this harness":     {harness.Reboot(), harness.Trigger{Node: new(harness.Node)}},
+		"Adapters must be at least 2": {fault: harness.MoveRoute()},
 		"must not be negative":        {harness.CutLink(), harness.Trigger{Times: -2}},
 	} {
 		assert.Contains(t, fatal(harness.Config{}, func(h *harness.Harness) { h.Inject(c.fault, c.trigger) }), words)
@@ -63,10 +66,21 @@ func TestConfigThatWouldBypassTheHarnessIsRefused(t *testing.T) {
 		"only over RDMA":              {Options: nfsrdma.Options{Proto: nfsrdma.TCP}},
 		"Options.Host":                {Options: nfsrdma.Options{Host: "127.0.0.1"}},
 		"Options.IPv6":                {Options: nfsrdma.Options{IPv6: true}},
+		"set Config.Nodes":            {Options: nfsrdma.Options{RemotePortsDNS: true}},
+		"not from 0 to 64":            {Nodes: 65},
+		"must not be negative":        {Adapters: -1},
 		"inject AtServer":             {Server: server.Config{Intercept: func(*server.Exchange) {}}},
 	} {
 		assert.Contains(t, fatal(config, func(*harness.Harness) {}), words)
 	}
+}
+
+func TestSilenceIsRefusedOnIWARP(t *testing.T) {
+	config := harness.Config{Link: harness.IWARP}
+	assert.Contains(t, fatal(config, func(h *harness.Harness) { h.Nodes[0].Silence() }), "only the in-process link")
+	assert.Contains(t, fatal(config, func(h *harness.Harness) {
+		h.Inject(harness.SilenceNode(time.Second), harness.Trigger{})
+	}), "only the in-process link")
 }
 
 func TestWorkLeftAtTheEndFailsAtOnce(t *testing.T) {

@@ -22,6 +22,7 @@ type watched struct {
 	rpc.Lender
 	harness *Harness
 	flushes atomic.Int64 // flushes counts the WRITEs and COMMITs that have begun.
+	commits *commits     // Nil with one node.
 
 	mu     sync.Mutex
 	active []*activeCall
@@ -42,8 +43,17 @@ func (w *watched) Stats() xprt.Stats {
 	return stats
 }
 
+// Paths implements [rpc.PathReporter].
+func (w *watched) Paths() []rpc.PathStats {
+	if reporter, ok := w.Transport.(rpc.PathReporter); ok {
+		return reporter.Paths()
+	}
+	return nil
+}
+
 func (w *watched) RoundTrip(ctx context.Context, call *rpc.Call) (rpc.Result, error) {
 	c := &activeCall{memory: [...][]byte{call.Head, call.Payload, call.Tail, call.Reply, call.Sink}}
+	var flushed func([]byte, rpc.ServerID, error)
 	if h, args, err := rpcmsg.ParseCall(call.Head); err == nil && h.Program == nfs3.Program && h.Version == nfs3.Version {
 		switch nfs3.Proc(h.Procedure) {
 		case nfs3.ProcWrite:
@@ -52,12 +62,19 @@ func (w *watched) RoundTrip(ctx context.Context, call *rpc.Call) (rpc.Result, er
 		case nfs3.ProcCommit:
 			c.flush = true
 			w.flushes.Add(1)
+			if w.commits != nil {
+				flushed = w.commits.begin(nfs3.Proc(h.Procedure), args)
+			}
 		default:
 		}
 	}
 	w.begin(c)
+	defer w.harness.stalls.watch()()
 	result, err := w.Transport.RoundTrip(ctx, call)
 	w.end(c, err)
+	if flushed != nil {
+		flushed(call.Reply[:result.ReplyLen], result.Server, err)
+	}
 	return result, err
 }
 
@@ -83,7 +100,11 @@ func (w *watched) end(c *activeCall, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.active = slices.DeleteFunc(w.active, func(other *activeCall) bool { return other == c })
-	for _, e := range w.harness.Device.Exposed() {
+	var exposed []hca.Exposure
+	for _, device := range w.harness.devices() {
+		exposed = append(exposed, device.Exposed()...)
+	}
+	for _, e := range exposed {
 		shares := func(other *activeCall) bool { return other.reachedBy(e) }
 		if c.reachedBy(e) && !slices.ContainsFunc(w.active, shares) {
 			const format = "a call returned (error: %v) while key %#x still exposes its memory"

@@ -3,6 +3,7 @@ package harness
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"slices"
 	"sync"
 
@@ -21,12 +22,21 @@ type wire struct {
 	mu      sync.Mutex
 	ledgers map[context.Context]*ledger
 	// lastKeys holds, by XID, the keys last offered by each call that has not been answered on any connection.
-	lastKeys map[uint32][]verbs.Key
+	lastKeys map[uint32]offer
 }
 
-// A ledger records the calls and the credit grant of one connection. The wire's lock guards it.
+// An offer is the keys of one try of a call. They mean something only on their own device.
+type offer struct {
+	device *hca.Device
+	keys   []verbs.Key
+}
+
+// A ledger records the calls and the credit grant of one connection. The wire's lock guards what changes.
 type ledger struct {
-	wire       *wire
+	wire   *wire
+	peer   netip.AddrPort
+	origin origin
+
 	seen       map[uint32]bool
 	unanswered map[uint32][]verbs.Key
 	granted    uint32
@@ -35,13 +45,13 @@ type ledger struct {
 
 func (w *wire) init(h *Harness, grant uint32) {
 	w.harness, w.grant = h, grant
-	w.ledgers, w.lastKeys = map[context.Context]*ledger{}, map[uint32][]verbs.Key{}
+	w.ledgers, w.lastKeys = map[context.Context]*ledger{}, map[uint32]offer{}
 }
 
 // arrive checks a call that has reached the server, and records it in its connection's ledger.
-func (w *wire) arrive(x *server.Exchange) *ledger {
+func (w *wire) arrive(x *server.Exchange, node *Node) *ledger {
 	call := &x.Call
-	problems := append(checkShape(call), w.harness.checkExposure(call)...)
+	problems := checkShape(call)
 	var keys []verbs.Key
 	for _, s := range segments(call) {
 		keys = append(keys, verbs.Key(s.Handle))
@@ -51,6 +61,8 @@ func (w *wire) arrive(x *server.Exchange) *ledger {
 	l := w.ledgers[x.Context]
 	if l == nil {
 		l = &ledger{wire: w, seen: map[uint32]bool{}, unanswered: map[uint32][]verbs.Key{}, overtaken: make(chan struct{})}
+		l.peer, _ = netip.ParseAddrPort(x.Peer) // Both links give addresses of this form.
+		l.origin = w.harness.originOf(l.peer, node)
 		w.ledgers[x.Context] = l
 		if x.Procedure.Number != 0 {
 			problems = append(problems, "is the first on its connection, and is not NULL")
@@ -58,9 +70,10 @@ func (w *wire) arrive(x *server.Exchange) *ledger {
 	}
 	problems = append(problems, l.enter(call, keys)...)
 	w.mu.Unlock()
+	problems = append(problems, l.origin.checkExposure(call)...)
 
 	for _, problem := range problems {
-		w.harness.reportProblem(fmt.Sprintf("%v %s", faultPoint{site: siteCall, exchange: x}, problem))
+		w.harness.reportProblem(fmt.Sprintf("%v %s", faultPoint{site: siteCall, exchange: x, node: node}, problem))
 	}
 	return l
 }
@@ -76,8 +89,8 @@ func checkShape(call *rpcrdma.Header) (problems []string) {
 }
 
 // exposure returns the client memory that key gives access to, or nil if key is not valid.
-func (h *Harness) exposure(key verbs.Key) *hca.Exposure {
-	for _, e := range h.Device.Exposed() {
+func (o origin) exposure(key verbs.Key) *hca.Exposure {
+	for _, e := range o.device.Exposed() {
 		if e.Segment.Key == key {
 			return &e
 		}
@@ -87,13 +100,13 @@ func (h *Harness) exposure(key verbs.Key) *hca.Exposure {
 
 // checkExposure checks that each key of call exposes exactly its segment, with only the right that it needs.
 // It skips a key that is not valid, because the call may have been cancelled.
-func (h *Harness) checkExposure(call *rpcrdma.Header) (problems []string) {
+func (o origin) checkExposure(call *rpcrdma.Header) (problems []string) {
 	for i, s := range segments(call) {
 		right := verbs.RemoteWrite
 		if i < len(call.Reads) {
 			right = verbs.RemoteRead
 		}
-		switch e := h.exposure(verbs.Key(s.Handle)); {
+		switch e := o.exposure(verbs.Key(s.Handle)); {
 		case e == nil:
 		case e.Segment.Addr != s.Offset || e.Segment.Length != s.Length:
 			problems = append(problems, fmt.Sprintf("exposes %d bytes for a segment of %d", e.Segment.Length, s.Length))
@@ -112,7 +125,7 @@ func (l *ledger) enter(call *rpcrdma.Header, keys []verbs.Key) (problems []strin
 		problems = append(problems, fmt.Sprintf("was sent with %d calls unanswered and %d credits", len(l.unanswered), limit))
 	}
 	for _, key := range keys {
-		if slices.Contains(l.wire.lastKeys[call.XID], key) {
+		if last := l.wire.lastKeys[call.XID]; last.device == l.origin.device && slices.Contains(last.keys, key) {
 			problems = append(problems, "was resent with an old key")
 		}
 		// The upper 24 bits name the region.
@@ -123,7 +136,7 @@ func (l *ledger) enter(call *rpcrdma.Header, keys []verbs.Key) (problems []strin
 			}
 		}
 	}
-	l.seen[call.XID], l.unanswered[call.XID], l.wire.lastKeys[call.XID] = true, keys, keys
+	l.seen[call.XID], l.unanswered[call.XID], l.wire.lastKeys[call.XID] = true, keys, offer{l.origin.device, keys}
 	return problems
 }
 

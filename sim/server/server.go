@@ -23,6 +23,7 @@ type Server struct {
 	connections atomic.Uint64
 	open        atomic.Int64
 	immediate   atomic.Uint64
+	reboots     atomic.Uint64
 	accepting   sync.WaitGroup
 
 	// mu is held while connections end, which keeps new ones out meanwhile. A connection never takes it.
@@ -95,6 +96,7 @@ func (s *Server) Reboot() {
 	s.disconnectLocked()
 	s.dispatcher.Forget()
 	s.fs.Crash()
+	s.reboots.Add(1)
 }
 
 // Close ends the listeners and connections, and releases all that the server made on its devices.
@@ -126,6 +128,8 @@ type Stats struct {
 	// Connections is the number of connections that clients have asked for, and OpenConnections of those still open.
 	Connections     uint64
 	OpenConnections int
+	// Reboots counts the calls of [Server.Reboot].
+	Reboots uint64
 }
 
 // Stats returns the counts as they are now.
@@ -133,6 +137,7 @@ func (s *Server) Stats() Stats {
 	stats := Stats{
 		Calls: s.dispatcher.Calls(), NFS: map[string]uint64{}, DuplicateHits: s.dispatcher.Hits(),
 		Connections: s.connections.Load(), OpenConnections: int(s.open.Load()), ImmediateCalls: s.immediate.Load(),
+		Reboots: s.reboots.Load(),
 	}
 	for p, n := range stats.Calls {
 		if p.Program == nfs3.Program && p.Version == nfs3.Version {
