@@ -11,6 +11,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/nfsrdma/nfsrdma/verbs"
@@ -20,8 +21,12 @@ import (
 type adapter struct {
 	context *C.struct_ibv_context
 	events  *source
-	users   int // Guarded by the lock of adapters.
 	reading sync.WaitGroup
+	removed atomic.Bool
+
+	// These fields are guarded by the lock of adapters.
+	users    int
+	contexts contextList // It keeps context from being freed.
 
 	mu    sync.Mutex
 	pairs map[*queuePair]struct{}
@@ -32,31 +37,41 @@ var adapters = struct {
 	byContext map[*C.struct_ibv_context]*adapter
 }{byContext: map[*C.struct_ibv_context]*adapter{}}
 
-func watchAdapter(ibvContext *C.struct_ibv_context) (*adapter, error) {
+func openAdapter(name string) (*adapter, error) {
 	adapters.Lock()
 	defer adapters.Unlock()
-	a := adapters.byContext[ibvContext]
-	if a == nil {
-		events, err := newSource(int(ibvContext.async_fd))
-		if err != nil {
-			return nil, err
-		}
-		a = &adapter{context: ibvContext, events: events, pairs: map[*queuePair]struct{}{}}
-		adapters.byContext[ibvContext] = a
-		a.reading.Go(func() { _ = events.await(context.Background(), a.takeEvents) }) // Until release.
+	contexts := listContexts()
+	ibvContext := contexts.find(name)
+	if ibvContext == nil {
+		contexts.free()
+		return nil, ErrNoDevice
 	}
-	a.users++
+	if a := adapters.byContext[ibvContext]; a != nil {
+		contexts.free()
+		a.users++
+		return a, nil
+	}
+	events, err := newSource(int(ibvContext.async_fd))
+	if err != nil {
+		contexts.free()
+		return nil, err
+	}
+	a := &adapter{context: ibvContext, events: events, users: 1, contexts: contexts, pairs: map[*queuePair]struct{}{}}
+	adapters.byContext[ibvContext] = a
+	a.reading.Go(func() { _ = events.await(context.Background(), a.takeEvents) }) // Until release.
 	return a, nil
 }
 
 func (a *adapter) release() {
 	adapters.Lock()
-	defer adapters.Unlock()
 	if a.users--; a.users == 0 {
 		delete(adapters.byContext, a.context)
 		a.events.close()
 		a.reading.Wait()
+		a.contexts.free()
 	}
+	adapters.Unlock()
+	noticeRemovals()
 }
 
 func (a *adapter) track(q *queuePair, open bool) {

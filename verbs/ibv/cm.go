@@ -106,8 +106,11 @@ func (i *identifier) expect(ctx context.Context, want C.enum_rdma_cm_event_type)
 	return e, e.refusal()
 }
 
-// consumerReject is the InfiniBand reason code of a listener that said no. Most others mean that none listens.
-const consumerReject = 28
+// These are InfiniBand's reason codes for rejecting a connection. Most others mean that nobody listens.
+const (
+	staleConnection = 10
+	consumerReject  = 28 // The listener said no.
+)
 
 func (e event) refusal() error {
 	switch e.kind {
@@ -116,10 +119,17 @@ func (e event) refusal() error {
 	case C.RDMA_CM_EVENT_UNREACHABLE:
 		return syscall.EHOSTUNREACH
 	case C.RDMA_CM_EVENT_REJECTED:
-		if e.status == consumerReject || e.status == -int(syscall.ECONNRESET) {
+		switch e.status {
+		case staleConnection:
+			return verbs.ErrStaleConnection
+		case consumerReject, -int(syscall.ECONNRESET):
 			return verbs.ErrRejected
 		}
 		return syscall.ECONNREFUSED
+	case C.RDMA_CM_EVENT_ADDR_CHANGE:
+		return fmt.Errorf("%w: the local address has moved to another port", verbs.ErrLink)
+	case C.RDMA_CM_EVENT_DEVICE_REMOVAL:
+		return fmt.Errorf("%w: %w", verbs.ErrLink, verbs.ErrDeviceRemoved)
 	default:
 		return fmt.Errorf("%w: %s, status %d", verbs.ErrLink, C.GoString(C.rdma_event_str(e.kind)), e.status)
 	}

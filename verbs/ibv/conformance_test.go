@@ -82,3 +82,51 @@ func TestUnknownDeviceIsRefused(t *testing.T) {
 	_, err := ibv.Open("no such")
 	assert.ErrorIs(t, err, ibv.ErrNoDevice)
 }
+
+// eachAddress runs test on the device of each address, which it is given with port 0.
+func eachAddress(t *testing.T, test func(t *testing.T, device verbs.Device, address netip.AddrPort)) {
+	for text := range strings.SplitSeq(*addresses, ",") {
+		t.Run(text, func(t *testing.T) {
+			ip := netip.MustParseAddr(text)
+			name, err := ibv.RouteFrom(t.Context(), ip, ip)
+			require.NoError(t, err)
+			test(t, open(t, name), netip.AddrPortFrom(ip, 0))
+		})
+	}
+}
+
+func TestDialTakesItsPortIfItIsFree(t *testing.T) {
+	eachAddress(t, func(t *testing.T, device verbs.Device, address netip.AddrPort) {
+		sourceOf := func(local netip.Addr, port uint16) netip.AddrPort {
+			a, b := verbstest.NewEnd(t, device), verbstest.NewEnd(t, device)
+			a.Config.LocalAddr, a.Config.LocalPort = local, port
+			verbstest.Connect(a, b, address.String())
+			seen := netip.MustParseAddrPort(b.QP.Peer().Addr)
+			assert.Equal(t, seen.Port(), a.QP.(verbs.PortReporter).LocalPort())
+			return seen
+		}
+		for port, local := range map[uint16]netip.Addr{20051: {}, 20052: address.Addr()} {
+			assert.Equal(t, netip.AddrPortFrom(address.Addr(), port), sourceOf(local, port))
+			assert.NotEqual(t, port, sourceOf(local, port).Port(), "the first connection has it")
+		}
+
+		// On iWARP the port is TCP's too. Elsewhere the two do not meet.
+		socket, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(address))
+		require.NoError(t, err)
+		defer socket.Close()
+		port := socket.Addr().(*net.TCPAddr).AddrPort().Port()
+		assert.Equal(t, ibv.ProtocolOf(device.Attributes().Name) != ibv.IWARP, sourceOf(netip.Addr{}, port).Port() == port)
+	})
+}
+
+func TestQueueThatIsTooDeepIsExhaustion(t *testing.T) {
+	eachAddress(t, func(t *testing.T, device verbs.Device, address netip.AddrPort) {
+		ibv.Overstate(device)
+		limits, e := device.Attributes(), verbstest.NewEnd(t, device)
+		_, err := device.CreateCQ(verbs.CQConfig{Depth: limits.MaxCQDepth, Handle: func([]verbs.Completion) {}})
+		assert.ErrorIs(t, err, verbs.ErrExhausted)
+		e.Config.SendDepth = limits.MaxSendDepth
+		_, err = e.PD.Dial(t.Context(), address.String(), e.Config)
+		assert.ErrorIs(t, err, verbs.ErrExhausted)
+	})
+}

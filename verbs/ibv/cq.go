@@ -38,6 +38,9 @@ func (d *device) CreateCQ(config verbs.CQConfig) (verbs.CompletionQueue, error) 
 	if err := config.Check(d.attributes); err != nil {
 		return nil, fmt.Errorf("ibv: %w", err)
 	}
+	if err := d.checkPresent(); err != nil {
+		return nil, err
+	}
 	if err := d.adopt(); err != nil {
 		return nil, err
 	}
@@ -50,7 +53,7 @@ func (d *device) CreateCQ(config verbs.CQConfig) (verbs.CompletionQueue, error) 
 	if raw == nil {
 		d.leaveVector(v)
 		d.disown()
-		return nil, failed("create a completion queue", errno)
+		return nil, d.queueFailed("create a completion queue", errno)
 	}
 	cq := &completionQueue{device: d, vector: v, cq: raw, config: config, pairs: map[uint32]*queuePair{}}
 	cq.locked(func() {

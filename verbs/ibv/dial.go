@@ -9,9 +9,12 @@ package ibv
 import "C"
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
+	"syscall"
 
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
@@ -32,6 +35,7 @@ func RouteFrom(ctx context.Context, local, remote netip.Addr) (string, error) {
 	if err := checkPinLimit(); err != nil {
 		return "", err
 	}
+	noticeRemovals()
 	id, err := resolve(ctx, netip.AddrPortFrom(local, 0), netip.AddrPortFrom(remote, 0))
 	if err != nil {
 		return "", err
@@ -69,7 +73,40 @@ func (pd *domain) Dial(ctx context.Context, address string, config verbs.QPConfi
 	if err != nil {
 		return nil, err
 	}
-	id, err := resolve(ctx, netip.AddrPortFrom(config.LocalAddr, 0), target)
+	if err := pd.device.checkPresent(); err != nil {
+		return nil, err
+	}
+	q, err := pd.dial(ctx, sourceFor(&config, target.Addr()), target, &config)
+	if config.LocalPort != 0 && portRefused(err) {
+		q, err = pd.dial(ctx, netip.AddrPortFrom(config.LocalAddr, 0), target, &config)
+	}
+	if err != nil {
+		return nil, cmp.Or(pd.device.checkPresent(), err)
+	}
+	return q, nil
+}
+
+// sourceFor returns the address to bind. A port alone is bound on the wildcard address, which belongs to no device, so
+// that the route still chooses one. That would lose the zone of a link-local target, which therefore gets any port.
+func sourceFor(config *verbs.QPConfig, target netip.Addr) netip.AddrPort {
+	switch {
+	case config.LocalAddr.IsValid() || config.LocalPort == 0 || target.Zone() != "":
+		return netip.AddrPortFrom(config.LocalAddr, config.LocalPort)
+	case target.Unmap().Is4():
+		return netip.AddrPortFrom(netip.IPv4Unspecified(), config.LocalPort)
+	default:
+		return netip.AddrPortFrom(netip.IPv6Unspecified(), config.LocalPort)
+	}
+}
+
+// portRefused reports whether err may mean that the source port is taken or reserved. iWARP finds that out only while it
+// connects, because the port must be free for TCP too.
+func portRefused(err error) bool {
+	return errors.Is(err, syscall.EADDRINUSE) || errors.Is(err, syscall.EADDRNOTAVAIL) || errors.Is(err, syscall.EACCES)
+}
+
+func (pd *domain) dial(ctx context.Context, source, target netip.AddrPort, config *verbs.QPConfig) (verbs.QueuePair, error) {
+	id, err := resolve(ctx, source, target)
 	if err != nil {
 		return nil, err
 	}
@@ -77,7 +114,7 @@ func (pd *domain) Dial(ctx context.Context, address string, config verbs.QPConfi
 		id.close()
 		return nil, err
 	}
-	return pd.connect(id, &config, func(q *queuePair, param *C.struct_rdma_conn_param) error {
+	return pd.connect(id, config, func(q *queuePair, param *C.struct_rdma_conn_param) error {
 		if result, errno := C.rdma_connect(id.id, param); result != 0 {
 			return errno
 		}

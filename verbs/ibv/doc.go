@@ -6,8 +6,9 @@
 //	device, err := ibv.Open(name)
 //
 // User space has no fast-register request, so fast regions are type-2 memory windows, on adapters that have them.
-// Remote invalidation is never offered: it races with a local invalidation, and losing that race crashes the kernel
-// under Linux's rxe driver.
+// The peer's Send With Invalidate of a window is reported, but [verbs.Attributes] never calls it safe: a local
+// invalidation can race with it, and the second of the two crashes the kernel under Linux's rxe driver. Whoever invites
+// it must not post a local invalidation of a key that the peer may yet invalidate.
 //
 // Completion, connection and asynchronous events all wait in Go's poller, so an idle device uses no processor and no
 // thread. librdmacm opens each adapter once and keeps those descriptors until the process exits.

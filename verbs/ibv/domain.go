@@ -27,18 +27,23 @@ type domain struct {
 	// regions keeps each one reachable: the runtime panics if it collects a Pinner that still pins.
 	regions  map[*memoryRegion]struct{}
 	bindable []*memoryRegion
+	// windows holds the open windows, by the part of their keys that never changes.
+	windows map[verbs.Key]*window
 }
 
 func (d *device) AllocPD() (verbs.ProtectionDomain, error) {
+	if err := d.checkPresent(); err != nil {
+		return nil, err
+	}
 	if err := d.adopt(); err != nil {
 		return nil, err
 	}
 	pd, errno := C.ibv_alloc_pd(d.adapter.context)
 	if pd == nil {
 		d.disown()
-		return nil, failed("allocate a protection domain", errno)
+		return nil, d.failed("allocate a protection domain", errno)
 	}
-	return &domain{device: d, pd: pd, regions: map[*memoryRegion]struct{}{}}, nil
+	return &domain{device: d, pd: pd, regions: map[*memoryRegion]struct{}{}, windows: map[verbs.Key]*window{}}, nil
 }
 
 func (pd *domain) Close() error {
@@ -89,6 +94,9 @@ func (pd *domain) Register(buf []byte, access verbs.Access) (verbs.MemoryRegion,
 	if len(buf) == 0 || uint64(len(buf)) > math.MaxUint32 {
 		return nil, fmt.Errorf("ibv: register %d bytes: %w", len(buf), verbs.ErrInvalidRequest)
 	}
+	if err := pd.device.knownRemoval(); err != nil {
+		return nil, err
+	}
 	if err := pd.adopt(); err != nil {
 		return nil, err
 	}
@@ -98,10 +106,7 @@ func (pd *domain) Register(buf []byte, access verbs.Access) (verbs.MemoryRegion,
 	if mr == nil {
 		m.pinner.Unpin()
 		pd.disown()
-		if limit := pinLimit(); limit > 0 && (errors.Is(errno, syscall.ENOMEM) || errors.Is(errno, syscall.EPERM)) {
-			return nil, &verbs.PinError{Need: int64(len(buf)), Limit: limit}
-		}
-		return nil, failed("register memory", errno)
+		return nil, pd.device.registerFailed(len(buf), errno)
 	}
 	m.mr = mr
 	m.local = verbs.Segment{Key: verbs.Key(mr.lkey), Length: uint32(len(buf)), Addr: addressOf(buf)}
@@ -114,6 +119,16 @@ func (pd *domain) Register(buf []byte, access verbs.Access) (verbs.MemoryRegion,
 		pd.bindable = append(pd.bindable, m)
 	}
 	return m, nil
+}
+
+func (d *device) registerFailed(size int, errno error) error {
+	if errors.Is(errno, syscall.EFAULT) {
+		return fmt.Errorf("register memory: %w (%w)", verbs.ErrCannotPin, errno)
+	}
+	if limit := pinLimit(); limit > 0 && (errors.Is(errno, syscall.ENOMEM) || errors.Is(errno, syscall.EPERM)) {
+		return &verbs.PinError{Need: int64(size), Limit: limit}
+	}
+	return d.failed("register memory", errno)
 }
 
 func (m *memoryRegion) Local() verbs.Segment  { return m.local }

@@ -73,7 +73,7 @@ func (l *listener) Next() (verbs.ConnRequest, error) {
 		case err != nil:
 			return nil, err
 		case e.kind == C.RDMA_CM_EVENT_DEVICE_REMOVAL:
-			return nil, fmt.Errorf("%w: the device was removed", net.ErrClosed)
+			return nil, fmt.Errorf("%w: %w", net.ErrClosed, verbs.ErrDeviceRemoved)
 		case e.kind == C.RDMA_CM_EVENT_CONNECT_REQUEST:
 			if request := l.take(e); request != nil {
 				return request, nil

@@ -24,6 +24,7 @@ type queuePair struct {
 	id      *identifier
 	qp      *C.struct_ibv_qp
 	number  uint32
+	port    uint16
 	peer    verbs.Peer
 	mayRead bool
 	lifetime
@@ -61,13 +62,14 @@ func (pd *domain) newQueuePair(id *identifier, config *verbs.QPConfig) (*queuePa
 	if result, errno := C.rdma_create_qp(id.id, pd.pd, &attributes); result != 0 {
 		pd.disown()
 		cq.disown()
-		return nil, failed("create a queue pair", errno)
+		return nil, pd.device.queueFailed("create a queue pair", errno)
 	}
 	q := &queuePair{
 		domain: pd, cq: cq, id: id, qp: id.id.qp, number: uint32(id.id.qp.qp_num), stopped: make(chan struct{}), flushing: true,
 		sq: workQueue{ring: make([]verbs.Completion, config.SendDepth)},
 		rq: workQueue{ring: make([]verbs.Completion, config.ReceiveDepth)},
 	}
+	q.port = fromSockaddr(C.shim_local_addr(id.id)).Port()
 	q.live, q.cancel = context.WithCancel(context.Background())
 	cq.locked(func() {
 		cq.pairs[q.number] = q
@@ -84,6 +86,9 @@ func (q *queuePair) watch() {
 		if err != nil {
 			q.fail(fmt.Errorf("%w: %w", verbs.ErrLink, err))
 			break
+		}
+		if event.kind == C.RDMA_CM_EVENT_DEVICE_REMOVAL {
+			q.domain.device.adapter.removed.Store(true)
 		}
 		if err := event.ending(); err != nil {
 			q.failAfterPolling(err)
@@ -144,6 +149,7 @@ func (q *queuePair) failLocked(err error) {
 }
 
 func (q *queuePair) Peer() verbs.Peer      { return q.peer }
+func (q *queuePair) LocalPort() uint16     { return q.port }
 func (q *queuePair) Done() <-chan struct{} { return q.live.Done() }
 
 func (q *queuePair) Err() error {

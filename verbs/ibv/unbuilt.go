@@ -12,7 +12,7 @@ import (
 // Built is whether this build can use real adapters.
 const Built = false
 
-// Open opens the adapter with the given name, such as "mlx5_0".
+// Open opens the adapter with the given name, such as "mlx5_0". After a removal it opens the one that has the name now.
 func Open(string) (verbs.Device, error) { return nil, ErrNotBuilt }
 
 // Route returns the name of the adapter through which ip is reached.

@@ -34,7 +34,7 @@ func (d *device) useVector(hint int) (*vector, error) {
 	}
 	channel, errno := C.ibv_create_comp_channel(d.adapter.context)
 	if channel == nil {
-		return nil, failed("create a completion channel", errno)
+		return nil, d.failed("create a completion channel", errno)
 	}
 	events, err := newSource(int(channel.fd))
 	if err != nil {

@@ -8,13 +8,18 @@ import "C"
 import (
 	"fmt"
 	"math"
+	"sync"
 	"unsafe"
 
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
 
-// A window is a type-2 memory window. It follows its own state as requests are posted, and lets none reach the driver
-// that does not suit it: rxe follows a null pointer in the kernel on invalidating a window that is not bound.
+// keyVariant is the part of a window's key that changes with each bind.
+const keyVariant = 0xff
+
+// A window is a type-2 memory window. It follows its own state as requests are posted and the peer's invalidations are
+// reported, and lets no request reach the driver that does not suit it: rxe follows a null pointer in the kernel on
+// invalidating a window that is not bound.
 type window struct {
 	domain *domain
 	mw     *C.struct_ibv_mw
@@ -25,22 +30,30 @@ type window struct {
 	access  verbs.Access
 	backing *memoryRegion
 
-	// These fields are set while the window is bound.
+	// mu guards mw, and the fields that are set while the window is bound. It comes after a queue pair's lock.
+	mu     sync.Mutex
 	key    verbs.Key
 	owner  *queuePair
 	within *memoryRegion
 }
 
 func (pd *domain) AllocFastRegion() (verbs.FastRegion, error) {
+	if err := pd.device.knownRemoval(); err != nil {
+		return nil, err
+	}
 	if err := pd.adopt(); err != nil {
 		return nil, err
 	}
 	mw, errno := C.shim_alloc_mw(pd.pd)
 	if mw == nil {
 		pd.disown()
-		return nil, failed("allocate a memory window", errno)
+		return nil, pd.device.failed("allocate a memory window", errno)
 	}
-	return &window{domain: pd, mw: mw, next: verbs.Segment{Key: verbs.Key(mw.rkey)}}, nil
+	w := &window{domain: pd, mw: mw, next: verbs.Segment{Key: verbs.Key(mw.rkey)}}
+	pd.mu.Lock()
+	defer pd.mu.Unlock()
+	pd.windows[w.next.Key&^keyVariant] = w
+	return w, nil
 }
 
 func (w *window) Map(pieces [][]byte, access verbs.Access) (verbs.Segment, error) {
@@ -48,7 +61,7 @@ func (w *window) Map(pieces [][]byte, access verbs.Access) (verbs.Segment, error
 		return verbs.Segment{}, fmt.Errorf("ibv: map empty memory: %w", verbs.ErrInvalidRequest)
 	}
 	next := verbs.Segment{
-		Key:  w.next.Key&^0xff | (w.next.Key+1)&0xff,
+		Key:  w.next.Key&^keyVariant | (w.next.Key+1)&keyVariant,
 		Addr: addressOf(pieces[0]), Length: uint32(min(len(pieces[0]), math.MaxInt32)),
 	}
 	if w.backing = w.domain.backing(next); w.backing == nil {
@@ -60,6 +73,8 @@ func (w *window) Map(pieces [][]byte, access verbs.Access) (verbs.Segment, error
 
 // bind fills in a request that binds w to q, and reports whether w can take it.
 func (w *window) bind(q *queuePair, r *C.struct_shim_send) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	if w.mw == nil || w.owner != nil || w.backing == nil || w.backing.adopt() != nil {
 		return false
 	}
@@ -72,12 +87,29 @@ func (w *window) bind(q *queuePair, r *C.struct_shim_send) bool {
 
 // invalidate fills in a request that unbinds w, and reports whether w can take it.
 func (w *window) invalidate(q *queuePair, r *C.struct_shim_send) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	if w.owner != q {
 		return false
 	}
 	r.opcode, r.rkey = C.IBV_WR_LOCAL_INV, C.uint32_t(w.key)
 	w.unbind()
 	return true
+}
+
+// invalidatedByPeer notes that the window with key, if it is still open, is no longer bound.
+func (pd *domain) invalidatedByPeer(key verbs.Key) {
+	pd.mu.Lock()
+	w := pd.windows[key&^keyVariant]
+	pd.mu.Unlock()
+	if w == nil {
+		return
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.key == key {
+		w.unbind()
+	}
 }
 
 func (w *window) unbind() {
@@ -89,12 +121,20 @@ func (w *window) unbind() {
 
 func (w *window) Close() error {
 	return w.end("memory window", func() error {
-		err := destroyed(C.shim_dealloc_mw(w.mw))
-		if err == nil {
-			w.mw = nil
-			w.unbind()
-			w.domain.disown()
+		if err := destroyed(C.shim_dealloc_mw(w.mw)); err != nil {
+			return err
 		}
-		return err
+		w.mu.Lock()
+		w.mw = nil
+		w.unbind()
+		w.mu.Unlock()
+		pd, index := w.domain, w.next.Key&^keyVariant
+		pd.disown()
+		pd.mu.Lock()
+		defer pd.mu.Unlock()
+		if pd.windows[index] == w { // A new window may have the index already.
+			delete(pd.windows, index)
+		}
+		return nil
 	})
 }

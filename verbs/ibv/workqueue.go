@@ -14,6 +14,7 @@ import "C"
 import (
 	"errors"
 	"fmt"
+	"unsafe"
 
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
@@ -149,8 +150,6 @@ func (q *queuePair) posted(result C.int) {
 // invalidatedFlags mark a Send With Invalidate. rxe reports one in the bit that is meant for checksums.
 const invalidatedFlags = C.IBV_WC_WITH_INV | C.IBV_WC_IP_CSUM_OK
 
-var errUninvited = fmt.Errorf("%w: the peer invalidated a key without being invited to", verbs.ErrRemoteAccess)
-
 // complete translates one of the driver's completions, and appends the result.
 func (q *queuePair) complete(completions []verbs.Completion, wc *C.struct_ibv_wc) []verbs.Completion {
 	q.mu.Lock()
@@ -170,12 +169,12 @@ func (q *queuePair) complete(completions []verbs.Completion, wc *C.struct_ibv_wc
 	case err != nil:
 		c.Err = err
 		q.failLocked(fmt.Errorf("%v failed: %w", c.Op, err))
-	case c.Op == verbs.OpReceive && wc.wc_flags&invalidatedFlags != 0:
-		// Failing now keeps the local invalidation that would follow from reaching the driver.
-		c.Err = verbs.ErrRemoteAccess
-		q.failLocked(errUninvited)
 	case c.Op == verbs.OpReceive:
 		c.Length = uint32(wc.byte_len)
+		if c.HasInvalidated = wc.wc_flags&invalidatedFlags != 0; c.HasInvalidated {
+			c.Invalidated = *(*verbs.Key)(unsafe.Pointer(&wc.anon0)) // The union of imm_data and invalidated_rkey.
+			q.domain.invalidatedByPeer(c.Invalidated)
+		}
 	}
 	w.completed = count + 1 // The unsignalled requests before it succeeded.
 	return append(completions, *c)
