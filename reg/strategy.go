@@ -43,6 +43,10 @@ type Limits struct {
 	RequestsPerSegment int
 	// RemoteInvalidation is whether the server may be invited to use Send With Invalidate.
 	RemoteInvalidation bool
+	// RevokeAfterReply is whether the requests of AppendRevoke must not be posted until the server has replied, because
+	// the device does not survive their race with its Send With Invalidate. A call that is given up before its reply must
+	// end the connection instead, and leave its regions for Release to destroy.
+	RevokeAfterReply bool
 }
 
 // A Factory holds what outlives a connection.

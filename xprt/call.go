@@ -21,6 +21,7 @@ const (
 var (
 	errGrantShrank = errors.New("the credit grant shrank")
 	errRevokeStuck = errors.New("a cancelled call's memory could not be taken back in time")
+	errRevokeRaces = errors.New("a cancelled call's memory could not be taken back while the server might invalidate it")
 )
 
 // RoundTrip implements [redial.Conn].
@@ -127,6 +128,14 @@ func (c *conn) await(ctx context.Context, s *slot) {
 	if s.state < slotWoken && !s.answered && s.plan.exposes() {
 		s.abandoned = true
 		c.abandoned.Add(1)
+		if c.sizes.limits.RevokeAfterReply {
+			// Destroying the regions alone would not do. Their binds may still be queued, the device may give their keys to
+			// other calls, and the reply would end the connection anyway by invalidating a key that is gone.
+			c.fail(errRevokeRaces)
+			c.mu.Unlock()
+			<-s.wake
+			return
+		}
 	}
 	claimed := s.claimRevocation()
 	c.mu.Unlock()

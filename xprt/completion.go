@@ -10,7 +10,10 @@ import (
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
 
-var errForeignKey = fmt.Errorf("%w: the server invalidated a key of another call", rpc.ErrProtocol)
+var (
+	errForeignKey = fmt.Errorf("%w: the server invalidated a key of another call", rpc.ErrProtocol)
+	errUninvited  = fmt.Errorf("%w: the server invalidated a key without being invited to", rpc.ErrProtocol)
+)
 
 // handle is the completion queue's handler. It must not block.
 func (c *conn) handle(completions []verbs.Completion) {
@@ -68,6 +71,9 @@ func (c *conn) receive(done *verbs.Completion) *slot {
 	}
 	switch {
 	case c.Err() != nil:
+		return nil
+	case done.HasInvalidated && !c.sizes.limits.RemoteInvalidation:
+		c.fail(errUninvited)
 		return nil
 	case done.HasInvalidated && (s == nil || !s.owns(done.Invalidated)):
 		c.fail(errForeignKey)

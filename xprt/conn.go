@@ -178,7 +178,8 @@ func (c *conn) fail(err error) {
 // mayFollowCancel reports whether err could come from the server using a cancelled call's keys. That includes a bare
 // disconnect, which is all that Linux's siw driver reports of a refused key.
 func mayFollowCancel(err error) bool {
-	return errors.Is(err, verbs.ErrRemoteAccess) || errors.Is(err, verbs.ErrDisconnected) || errors.Is(err, errRevokeStuck)
+	return errors.Is(err, verbs.ErrRemoteAccess) || errors.Is(err, verbs.ErrDisconnected) ||
+		errors.Is(err, errRevokeStuck) || errors.Is(err, errRevokeRaces)
 }
 
 func (c *conn) monitor() {

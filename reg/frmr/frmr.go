@@ -37,6 +37,7 @@ func Open(pd verbs.ProtectionDomain, device verbs.Attributes, budget reg.Budget)
 			return nil, err
 		}
 		f.limits.SegmentSize, f.limits.MaxBytes = math.MaxInt32, f.pool.slabSize
+		f.limits.RevokeAfterReply = device.RemoteInvalidation
 	}
 	return f, nil
 }
