@@ -144,6 +144,8 @@ func (t *testbed) guestTransfers() (all []comparison) {
 	random := workload.Work{Kind: workload.RandomRead, Block: 4 * kib, Depth: 1}
 	add("rxe0: 4 KiB random reads, 1 in flight",
 		t.inGuest(random, "frmr"), t.kernelClient(random).withGoal(0.8), t.inGuest(random, "register"))
+	add("rxe0: 4 KiB random reads with reminv, 1 in flight",
+		t.inGuest(random, "frmr,reminv"), t.kernelClient(random).withGoal(0.9), t.inGuest(random, "frmr"))
 	for block := 16 * kib; block <= mib; block *= 4 {
 		w := workload.Work{Kind: workload.Read, Block: block, Depth: 1}
 		add(fmt.Sprintf("rxe0: modes at %d KiB reads, 1 in flight", block/kib), t.inGuest(w, "frmr"), t.inGuest(w, "register"))

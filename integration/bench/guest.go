@@ -59,6 +59,7 @@ func (t *testbed) installInGuest(ctx context.Context) error {
 	return err
 }
 
+// inGuest runs the command's benchmark on rxe0. Further options may follow mode, after a comma.
 func (t *testbed) inGuest(w workload.Work, mode string) contender {
 	return contender{name: "nfsrdma memreg=" + mode, run: func(ctx context.Context) (workload.Result, error) {
 		if err := t.installInGuest(ctx); err != nil {
