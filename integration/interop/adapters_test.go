@@ -4,9 +4,11 @@ package interop
 
 import (
 	"encoding/json"
+	"flag"
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -16,6 +18,8 @@ import (
 
 // roce6 is the IPv6 address that these tests give to rxe0's link.
 const roce6 = "fd00::1"
+
+var losses = flag.Int("losses", 30, "how many connections the storm of cancellations must cost")
 
 // cgoChecked makes a program stop at any breach of cgo's pointer rules.
 var cgoChecked = []string{"CGO_ENABLED=1", "GOEXPERIMENT=cgocheck2"}
@@ -44,6 +48,7 @@ func TestAdapters(t *testing.T) {
 		})
 	}
 	run("Conformance", testConformance)
+	run("Library", testLibrary)
 	run("Devices", testDevices)
 	run("Auto", testAuto)
 	run("Mistakes", testMistakes)
@@ -72,6 +77,14 @@ func testConformance(t *testing.T, g guest) {
 	}
 }
 
+// testLibrary runs the tests of package adapters.
+func testLibrary(t *testing.T, g guest) {
+	suite := g.Install(cgoChecked, "test", "-c", "-tags", "guest,ibverbs", "./integration/adapters")
+	out := g.Run(fmt.Sprintf("%s -test.v -test.timeout %v -losses %d", suite, 5*time.Minute+time.Duration(*losses)*time.Second, *losses))
+	t.Log(out)
+	assert.Contains(t, out, "--- PASS")
+}
+
 func testDevices(t *testing.T, g guest) {
 	var devices []struct {
 		Name, Protocol string
@@ -91,6 +104,8 @@ func testAuto(t *testing.T, g guest) {
 	for arguments, want := range map[string]string{
 		lab.RoCE:                      "rxe0 frmr, with local",
 		roce6:                         "rxe0 frmr, with local",
+		lab.RoCE + " -o reminv":       "rxe0 frmr, with remote",
+		lab.IWARP + " -o reminv":      "siw0 register, with local",
 		lab.IWARP:                     "siw0 register, with local",
 		lab.IWARP + " -o device=siw0": "siw0 register, with local",
 	} {
