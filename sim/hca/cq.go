@@ -53,6 +53,7 @@ func (d *Device) CreateCQ(config verbs.CQConfig) (verbs.CompletionQueue, error) 
 	defer d.mu.Unlock()
 	if err := d.pin(pinned); err != nil {
 		d.children--
+		d.stats.RefusedQueues++
 		return nil, err
 	}
 	config.Depth = profile.queueSize(config.Depth)

@@ -62,6 +62,7 @@ func (pd *domain) Register(buf []byte, access verbs.Access) (verbs.MemoryRegion,
 		return nil, err
 	}
 	if access&^verbs.RemoteRead != 0 && d.memory.refuses(buf) {
+		d.stats.RefusedPins++
 		return nil, fmt.Errorf("hca: register for writing: %w", verbs.ErrCannotPin)
 	}
 	if err := d.pin(m.pinned); err != nil {

@@ -22,6 +22,10 @@ type Stats struct {
 	Overflows uint64
 	// RefusedPosts counts the posts that found their work queue full.
 	RefusedPosts uint64
+	// RefusedPins counts the registrations that failed with [verbs.ErrCannotPin].
+	RefusedPins uint64
+	// RefusedQueues counts the completion queues and queue pairs that were refused with [verbs.ErrExhausted].
+	RefusedQueues uint64
 	// BufferedBytes counts the RDMA payload that came out of a socket together with frame headers, and so was copied
 	// to its region. The rest is read straight there.
 	BufferedBytes uint64

@@ -39,6 +39,7 @@ func TestQueuesThatDoNotFitAreRefused(t *testing.T) {
 	require.ErrorIs(t, err, verbs.ErrExhausted)
 	_, err = a.PD.Dial(t.Context(), loopback, a.Config)
 	require.ErrorIs(t, err, verbs.ErrExhausted)
+	assert.EqualValues(t, 2, device.Stats().RefusedQueues)
 
 	require.NoError(t, rest.Close())
 	connect(t, a, config)
@@ -66,4 +67,5 @@ func TestRefusedMemoryCanBePinnedOnlyForReading(t *testing.T) {
 		e.Register(memory[:page], right)
 	}
 	e.Register(memory, verbs.RemoteRead)
+	assert.EqualValues(t, 4, device.Stats().RefusedPins)
 }

@@ -52,9 +52,6 @@ func (pd *domain) newQueuePair(config *verbs.QPConfig) (*queuePair, error) {
 	if err := config.Check(profile.Attributes); err != nil {
 		return nil, fmt.Errorf("hca: %w", err)
 	}
-	if profile.RealSendDepth > 0 && config.SendDepth > profile.RealSendDepth {
-		return nil, fmt.Errorf("hca: make a send queue of %d entries: %w", config.SendDepth, verbs.ErrExhausted)
-	}
 	cq, ok := config.CQ.(*completionQueue)
 	if !ok || cq.device != d || !cq.use(+1) {
 		return nil, fmt.Errorf("hca: a queue pair needs an open completion queue of its own device: %w", verbs.ErrInvalidRequest)
@@ -68,7 +65,14 @@ func (pd *domain) newQueuePair(config *verbs.QPConfig) (*queuePair, error) {
 	d.mu.Lock()
 	err := pd.usable()
 	if err == nil {
-		err = d.pin(q.pinned)
+		if limit := profile.RealSendDepth; limit > 0 && config.SendDepth > limit {
+			err = fmt.Errorf("hca: make a send queue of %d entries: %w", config.SendDepth, verbs.ErrExhausted)
+		} else {
+			err = d.pin(q.pinned)
+		}
+		if err != nil {
+			d.stats.RefusedQueues++
+		}
 	}
 	if err == nil {
 		pd.children++
