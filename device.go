@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"sync"
 
 	"github.com/nfsrdma/nfsrdma/reg"
 	"github.com/nfsrdma/nfsrdma/reg/frmr"
@@ -31,80 +32,124 @@ var (
 // hardware holds the functions of package ibv that find and open the host's real adapters. Tests replace them.
 type hardware struct {
 	installed func() []string
-	route     func(context.Context, netip.Addr) (string, error)
+	route     func(ctx context.Context, local, remote netip.Addr) (string, error)
 	open      func(name string) (verbs.Device, error)
-}
-
-// An adapter is the device of one transport, and the way to register memory with it.
-type adapter struct {
-	device       verbs.Device
-	registration reg.OpenFunc
-	borrowed     bool // borrowed says that the device came from Options.Device, so that the caller closes it.
-	inKernel     bool // inKernel says that the device is a real adapter, not the simulated one.
-	// passedOver is why device=auto took none of the adapters that the host has.
-	passedOver error
 }
 
 // check refuses a named device that is missing or lacks the registration mode, before any server is contacted.
 func (h hardware) check(o *Options) error {
-	if o.Proto == TCP || o.usesAutoDevice() {
+	device := o.Device
+	switch {
+	case o.Proto == TCP, device == nil && (o.Router != nil || isAuto(o.DeviceName)):
 		return nil
-	}
-	a, err := h.openAdapter(o.DeviceName, o)
-	if err != nil {
-		return err
-	}
-	_ = a.close() // The device is unused, so a failure to close it loses nothing.
-	return nil
-}
-
-func (o *Options) usesAutoDevice() bool {
-	return o.Device == nil && (o.DeviceName == "" || o.DeviceName == autoDevice)
-}
-
-// adapterFor opens the device with which to reach ip. A loopback address is only for the simulated one, because
-// rdma_cm would bind it to whichever adapter comes first.
-func (h hardware) adapterFor(ctx context.Context, ip netip.Addr, o *Options) (adapter, *Error) {
-	if !o.usesAutoDevice() {
-		a, err := h.openAdapter(o.DeviceName, o)
-		if err == nil && a.inKernel && ip.IsLoopback() {
-			_ = a.close()
-			return adapter{}, h.failure(o.DeviceName, errLoopback)
+	case device == nil:
+		var failed *Error
+		if device, failed = h.openDevice(o.DeviceName, o.CRC); failed != nil {
+			return failed
 		}
-		return a, err
+		defer device.Close()
 	}
-	if ip.IsLoopback() || len(h.installed()) == 0 {
-		return h.openAdapter(softDevice, o)
-	}
-	name, err := h.route(ctx, ip)
-	if err == nil {
-		return h.openAdapter(name, o)
-	}
-	if errors.Is(err, verbs.ErrExhausted) || ctx.Err() != nil { // These errors do not show that no adapter has a route.
-		return adapter{}, h.failure(autoDevice, err)
-	}
-	a, failed := h.openAdapter(softDevice, o)
-	a.passedOver = err
-	return a, failed
+	_, err := h.newRouter(o).chooseMode(device.Attributes())
+	return err
 }
 
-func (h hardware) openAdapter(name string, o *Options) (adapter, *Error) {
-	a := adapter{device: o.Device, borrowed: o.Device != nil}
-	if !a.borrowed {
-		var err *Error
-		if a.device, err = h.openDevice(name, o.CRC); err != nil {
-			return adapter{}, err
-		}
-		a.inKernel = name != softDevice
-	}
-	attributes := a.device.Attributes()
-	mode, err := reg.Choose(o.MemReg, attributes)
+func isAuto(name string) bool { return name == "" || name == autoDevice }
+
+// mayUseAdapter reports whether the device may be any but "soft".
+func (h hardware) mayUseAdapter(o *Options) bool {
+	return o.Device != nil || o.Router != nil || o.DeviceName != softDevice && len(h.installed()) > 0
+}
+
+// A router is the [verbs.Router] of one transport. It applies device= and memreg= to the host's adapters.
+type router struct {
+	hardware
+	name string
+	mode reg.Mode
+	crc  bool
+
+	mu sync.Mutex
+	// choices holds the latest choice for each server address.
+	choices map[netip.Addr]choice
+}
+
+// A choice is the device with which to reach a server address. The zero value is a device that the caller gave.
+type choice struct {
+	name string
+	// passedOver is why device=auto took none of the adapters that the host has.
+	passedOver error
+}
+
+func (c choice) inKernel() bool { return c.name != "" && c.name != softDevice }
+
+func (h hardware) newRouter(o *Options) *router {
+	return &router{hardware: h, name: o.DeviceName, mode: o.MemReg, crc: o.CRC, choices: map[netip.Addr]choice{}}
+}
+
+func (r *router) choiceFor(remote netip.Addr) choice {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.choices[remote]
+}
+
+func (r *router) Route(ctx context.Context, local, remote netip.Addr) (string, error) {
+	c, err := r.choose(ctx, local, remote)
 	if err != nil {
-		_ = a.close() // The device is unused, so a failure to close it loses nothing.
-		return adapter{}, h.failure(attributes.Name, err)
+		return "", err
 	}
-	a.registration = strategies[mode]
-	return a, nil
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.choices[remote] = c
+	return c.name, nil
+}
+
+// choose gives a loopback address only to the simulated device, because rdma_cm would bind it to whichever adapter
+// comes first.
+func (r *router) choose(ctx context.Context, local, remote netip.Addr) (choice, error) {
+	switch {
+	case !isAuto(r.name) && r.name != softDevice && remote.IsLoopback() && slices.Contains(r.installed(), r.name):
+		return choice{}, r.failure(r.name, errLoopback)
+	case !isAuto(r.name):
+		return choice{name: r.name}, nil
+	case r.choiceFor(remote).inKernel():
+		// An adapter that has lost its route is waited for. The simulated one is no stand-in: it would stay for good.
+		name, err := r.route(ctx, local, remote)
+		return choice{name: name}, err
+	case remote.IsLoopback() || len(r.installed()) == 0:
+		return choice{name: softDevice}, nil
+	}
+	switch name, err := r.route(ctx, local, remote); {
+	case err == nil:
+		return choice{name: name}, nil
+	case errors.Is(err, verbs.ErrExhausted) || ctx.Err() != nil: // These errors do not show that no adapter has a route.
+		return choice{}, r.failure(autoDevice, err)
+	default:
+		return choice{name: softDevice, passedOver: err}, nil
+	}
+}
+
+func (r *router) Open(name string) (verbs.Device, error) {
+	device, failed := r.openDevice(name, r.crc)
+	if failed != nil {
+		return nil, failed
+	}
+	return device, nil
+}
+
+func (r *router) chooseMode(device verbs.Attributes) (reg.Mode, error) {
+	mode, err := reg.Choose(r.mode, device)
+	if err != nil {
+		return mode, r.failure(device.Name, err)
+	}
+	return mode, nil
+}
+
+// openRegistration is a [reg.OpenFunc] that picks the mode for each device.
+func (r *router) openRegistration(pd verbs.ProtectionDomain, device verbs.Attributes, budget reg.Budget) (reg.Factory, error) {
+	mode, err := r.chooseMode(device)
+	if err != nil {
+		return nil, err
+	}
+	return strategies[mode](pd, device, budget)
 }
 
 func (h hardware) openDevice(name string, crc bool) (verbs.Device, *Error) {
@@ -126,13 +171,6 @@ func (h hardware) openDevice(name string, crc bool) (verbs.Device, *Error) {
 
 func (h hardware) failure(name string, err error) *Error {
 	return &Error{Stage: StageDevice, Subject: strconv.Quote(name), Err: err, Hint: deviceHint(err, h.installed())}
-}
-
-func (a adapter) close() error {
-	if a.borrowed {
-		return nil
-	}
-	return a.device.Close()
 }
 
 // A DeviceInfo describes one device that device= can name.

@@ -22,7 +22,7 @@ var elsewhere = netip.MustParseAddr("192.0.2.7")
 func oneAdapter(routeErr, openErr error) hardware {
 	return hardware{
 		installed: func() []string { return []string{"card0"} },
-		route:     func(context.Context, netip.Addr) (string, error) { return "card0", routeErr },
+		route:     func(context.Context, netip.Addr, netip.Addr) (string, error) { return "card0", routeErr },
 		open: func(name string) (verbs.Device, error) {
 			if openErr != nil {
 				return nil, openErr
@@ -34,17 +34,22 @@ func oneAdapter(routeErr, openErr error) hardware {
 	}
 }
 
-func choose(t *testing.T, h hardware, ip netip.Addr, name string) adapter {
+// routedTo returns a router that has chosen a device for ip.
+func routedTo(t *testing.T, h hardware, ip netip.Addr, name string) *router {
 	t.Helper()
-	a, err := h.adapterFor(t.Context(), ip, &Options{DeviceName: name})
-	require.Nil(t, err)
-	t.Cleanup(func() { assert.NoError(t, a.close()) })
-	return a
+	r := h.newRouter(&Options{DeviceName: name})
+	_, err := r.Route(t.Context(), netip.Addr{}, ip)
+	require.NoError(t, err)
+	return r
 }
 
 func TestAutoTakesTheAdapterWithARouteOrElseSoft(t *testing.T) {
 	chosen := func(h hardware, ip netip.Addr, name string) string {
-		return choose(t, h, ip, name).device.Attributes().Name
+		r := routedTo(t, h, ip, name)
+		device, err := r.Open(r.choiceFor(ip).name)
+		require.NoError(t, err)
+		defer device.Close()
+		return device.Attributes().Name
 	}
 	routed, unrouted := oneAdapter(nil, nil), oneAdapter(ibv.ErrNoRoute, nil)
 	assert.Equal(t, "card0", chosen(routed, elsewhere, ""))
@@ -88,7 +93,7 @@ func TestAdapterIsRefusedALoopbackAddress(t *testing.T) {
 }
 
 func TestAutoDoesNotHideALowLockedMemoryLimit(t *testing.T) {
-	_, err := oneAdapter(&verbs.PinError{Need: 1 << 16}, nil).adapterFor(t.Context(), elsewhere, &Options{})
+	_, err := oneAdapter(&verbs.PinError{Need: 1 << 16}, nil).newRouter(&Options{}).Route(t.Context(), netip.Addr{}, elsewhere)
 	requireFailure(t, err, StageDevice, "ulimit -l")
 }
 
@@ -96,19 +101,19 @@ func TestSoftSaysWhyItWasTriedOnAHostWithAdapters(t *testing.T) {
 	for why, want := range map[error]string{
 		ibv.ErrNotBuilt: "-tags ibverbs", ibv.ErrNoDevice: "rdma_ucm", ibv.ErrNoRoute: "no adapter has a route",
 	} {
-		assert.Contains(t, choose(t, oneAdapter(why, nil), elsewhere, "").connectHint(syscall.ECONNREFUSED), want)
-		assert.NotContains(t, choose(t, oneAdapter(why, nil), elsewhere, "soft").connectHint(syscall.ECONNREFUSED), want)
+		assert.Contains(t, routedTo(t, oneAdapter(why, nil), elsewhere, "").connectHint(elsewhere, syscall.ECONNREFUSED), want)
+		assert.NotContains(t, routedTo(t, oneAdapter(why, nil), elsewhere, "soft").connectHint(elsewhere, syscall.ECONNREFUSED), want)
 	}
 }
 
 func TestHintsForAnAdapterNameIt(t *testing.T) {
-	a := choose(t, oneAdapter(nil, nil), elsewhere, "")
+	a := routedTo(t, oneAdapter(nil, nil), elsewhere, "")
 	for cause, want := range map[error]string{
 		syscall.ECONNREFUSED: "portlist", verbs.ErrRejected: "its log", ibv.ErrNoRoute: "device=auto",
 		verbs.ErrExhausted: "credits=",
 	} {
-		assert.Contains(t, a.connectHint(cause), want)
-		assert.Contains(t, a.connectHint(cause), "card0")
+		assert.Contains(t, a.connectHint(elsewhere, cause), want)
+		assert.Contains(t, a.connectHint(elsewhere, cause), "card0")
 	}
 }
 
@@ -123,4 +128,14 @@ func TestDevicesAreListedUsableOrNot(t *testing.T) {
 	unusable := oneAdapter(nil, ibv.ErrNotBuilt).list()[0]
 	assert.Equal(t, "card0", unusable.Name)
 	requireFailure(t, unusable.Err, StageDevice, "-tags ibverbs")
+}
+
+func TestAutoWaitsForAnAdapterThatHasLostItsRoute(t *testing.T) {
+	r := routedTo(t, oneAdapter(nil, nil), elsewhere, "")
+	r.hardware = oneAdapter(ibv.ErrNoRoute, nil)
+	_, err := r.Route(t.Context(), netip.Addr{}, elsewhere)
+	assert.ErrorIs(t, err, ibv.ErrNoRoute)
+	r.installed = func() []string { return nil }
+	_, err = r.Route(t.Context(), netip.Addr{}, elsewhere)
+	assert.ErrorIs(t, err, ibv.ErrNoRoute, "nor does soft stand in for one that was removed")
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"slices"
@@ -11,18 +12,23 @@ import (
 	"time"
 
 	"github.com/nfsrdma/nfsrdma/internal/mountd"
-	"github.com/nfsrdma/nfsrdma/internal/transport/plaincall"
+	"github.com/nfsrdma/nfsrdma/internal/transport/redial"
 	"github.com/nfsrdma/nfsrdma/internal/transport/tcprpc"
 	"github.com/nfsrdma/nfsrdma/internal/wire/mount3"
 	"github.com/nfsrdma/nfsrdma/internal/wire/portmap"
 	"github.com/nfsrdma/nfsrdma/rpc"
+	"github.com/nfsrdma/nfsrdma/verbs"
 	"github.com/nfsrdma/nfsrdma/verbs/ibv"
 	"github.com/nfsrdma/nfsrdma/xprt"
 )
 
+// maxConnectTime bounds the connecting however many paths there are to try.
+const maxConnectTime = time.Minute
+
 // Dial connects to any ONC RPC program on host, which is a name or an IP address, and checks that it answers NULL.
 // It asks neither portmap nor MOUNT: the port is that of the options, or else 20049 for RDMA and 2049 for TCP.
-// The context bounds only the connecting.
+// With [Options.RemotePorts] it succeeds if any of them answers. The context bounds only the connecting.
+// The transport is an [rpc.PathReporter].
 func Dial(ctx context.Context, host string, program, version uint32, options Options) (rpc.Transport, error) {
 	return standardEnvironment().dial(ctx, host, rpc.Procedure{Program: program, Version: version}, &options)
 }
@@ -40,11 +46,21 @@ func (e *environment) dial(ctx context.Context, host string, null rpc.Procedure,
 		return nil, err
 	}
 	host = cmp.Or(o.Host, strings.Trim(host, "[]"))
-	t, err := eachAddress(ctx, e, host, o.IPv6, func(ip netip.Addr) (rpc.Transport, *Error) {
-		return e.connect(ctx, netip.AddrPortFrom(ip, e.port(o, 0)), null, o)
-	})
-	if err != nil {
+	if err := e.prepareAddresses(ctx, host, o); err != nil {
 		return nil, err
+	}
+	connect := func(ip netip.Addr) (rpc.Transport, *Error) {
+		return e.connect(ctx, netip.AddrPortFrom(ip, e.port(o, 0)), null, o, nil)
+	}
+	var t rpc.Transport
+	var failed *Error
+	if len(o.RemotePorts) > 0 {
+		t, failed = connect(o.RemotePorts[0])
+	} else {
+		t, failed = eachAddress(ctx, e, host, o.IPv6, connect)
+	}
+	if failed != nil {
+		return nil, failed
 	}
 	return t, nil
 }
@@ -57,29 +73,66 @@ func (e *environment) port(o *Options, registered uint16) uint16 {
 	return cmp.Or(uint16(o.Port), e.rdmaPort)
 }
 
-// connect makes a transport to one address, and checks that the program answers null, its NULL procedure.
-func (e *environment) connect(ctx context.Context, address netip.AddrPort, null rpc.Procedure, o *Options,
+// connect makes a transport to address, or to that port of all the options' RemotePorts, and checks that the program
+// answers null, its NULL procedure. admit, which may be nil, is used only with several paths.
+func (e *environment) connect(
+	ctx context.Context, address netip.AddrPort, null rpc.Procedure, o *Options, admit redial.AdmitFunc,
 ) (rpc.Transport, *Error) {
-	ctx, cancel := context.WithTimeout(ctx, e.connectLimit)
-	defer cancel()
-	if o.Proto == TCP {
-		return connectTCP(ctx, address, null, o)
+	paths, connections, failed := o.paths(address)
+	if failed != nil {
+		return nil, failed
 	}
-	return e.connectRDMA(ctx, address, null, o)
-}
+	if len(paths) == 1 {
+		admit = nil
+	}
+	limit := e.connectLimit
+	if o.Proto != TCP && e.hardware.mayUseAdapter(o) {
+		limit = e.adapterLimit
+	}
+	ctx, cancel := context.WithTimeout(ctx, min(limit+redial.FirstDialTime(len(paths), connections), maxConnectTime))
+	defer cancel()
 
-func connectTCP(ctx context.Context, address netip.AddrPort, null rpc.Procedure, o *Options) (rpc.Transport, *Error) {
-	t, err := tcprpc.Dial(ctx, address.String(), tcprpc.Config{
-		SourcePort: sourcePorts[o.ReservedPort], Connections: o.Connections,
+	if o.Proto == TCP {
+		t, err := tcprpc.DialPaths(ctx, paths, tcprpc.Config{
+			SourcePort: sourcePorts[o.ReservedPort], Null: null, Connections: connections, Admit: admit,
+			Timeout: o.Timeout, Soft: o.Soft, Retransmits: o.retransmits(), Logger: o.Logger,
+		})
+		if err != nil {
+			return nil, connectFailure(paths, err, func(_ netip.Addr, err error) string { return tcpHint(err) })
+		}
+		return t, nil
+	}
+	r := e.hardware.newRouter(o)
+	t, err := xprt.DialPaths(ctx, paths, xprt.Config{
+		Device: o.Device, Router: cmp.Or[verbs.Router](o.Router, r), Registration: r.openRegistration,
+		Program: null.Program, Version: null.Version, Admit: admit,
+		Credits: o.Credits, Inline: o.Inline, Connections: connections, RemoteInvalidation: o.RemoteInvalidation,
 		Timeout: o.Timeout, Soft: o.Soft, Retransmits: o.retransmits(), Logger: o.Logger,
 	})
-	if err == nil {
-		if err = plaincall.Null(ctx, null.Program, null.Version, t.RoundTrip); err == nil {
-			return t, nil
-		}
-		_ = t.Close()
+	if err != nil {
+		return nil, connectFailure(paths, err, r.connectHint)
 	}
-	return nil, failure(StageConnect, address, err, tcpHint(err))
+	return t, nil
+}
+
+// connectFailure explains why none of paths could be connected, by the failure of one of them.
+func connectFailure(paths []rpc.Path, err error, hint func(server netip.Addr, err error) string) *Error {
+	path := paths[0]
+	if one, ok := errors.AsType[*redial.PathError](err); ok {
+		path, err = one.Path, one.Err
+	}
+	if failed, ok := errors.AsType[*Error](err); ok {
+		return failed
+	}
+	address := netip.MustParseAddrPort(path.Server)
+	failed := failure(StageConnect, address, err, hint(address.Addr(), err))
+	if refused, ok := errors.AsType[exportRefusal](err); ok {
+		failed = failure(StageNFS, address, refused, firstCallHint(refused))
+	}
+	if failed.Subject = path.String(); len(paths) > 1 {
+		failed.Subject += fmt.Sprintf(" (none of the %d paths works)", len(paths))
+	}
+	return failed
 }
 
 var sourcePorts = map[ReservedPort]tcprpc.SourcePort{
@@ -87,32 +140,6 @@ var sourcePorts = map[ReservedPort]tcprpc.SourcePort{
 	ReservedPortAlways:      tcprpc.RequireReserved,
 	ReservedPortNever:       tcprpc.AnyPort,
 }
-
-func (e *environment) connectRDMA(ctx context.Context, address netip.AddrPort, null rpc.Procedure, o *Options,
-) (rpc.Transport, *Error) {
-	a, failed := e.hardware.adapterFor(ctx, address.Addr(), o)
-	if failed != nil {
-		return nil, failed
-	}
-	t, err := xprt.Dial(ctx, address.String(), xprt.Config{
-		Device: a.device, Registration: a.registration, Program: null.Program, Version: null.Version,
-		Credits: o.Credits, Inline: o.Inline, Connections: o.Connections, RemoteInvalidation: o.RemoteInvalidation,
-		Timeout: o.Timeout, Soft: o.Soft, Retransmits: o.retransmits(), Logger: o.Logger,
-	})
-	if err != nil {
-		_ = a.close()
-		return nil, failure(StageConnect, address, err, a.connectHint(err))
-	}
-	return &rdmaTransport{t, a}, nil
-}
-
-// An rdmaTransport closes its adapter when it is closed.
-type rdmaTransport struct {
-	*xprt.Transport
-	adapter adapter
-}
-
-func (t *rdmaTransport) Close() error { return errors.Join(t.Transport.Close(), t.adapter.close()) }
 
 // dialMountd connects to MOUNT at mountport=, or else at the port that portmap gives or the usual one.
 // A mountport= that is meant for UDP is tried first, and then the others.
@@ -153,20 +180,21 @@ type environment struct {
 	portmapPort, mountPort, tcpPort, rdmaPort uint16
 	hardware                                  hardware
 
-	// optionalLimit bounds a call that mounting can do without, connectLimit the connecting to NFS, unmountLimit
-	// UMNT, and stageLimit every other stage.
-	optionalLimit, stageLimit, connectLimit, unmountLimit time.Duration
+	// optionalLimit bounds a call that mounting can do without, connectLimit the connecting to NFS, adapterLimit the
+	// same through an adapter, unmountLimit UMNT, and stageLimit every other stage.
+	optionalLimit, stageLimit, connectLimit, adapterLimit, unmountLimit time.Duration
 }
 
 func standardEnvironment() *environment {
 	return &environment{
 		lookup:      net.DefaultResolver.LookupIPAddr,
 		portmapPort: portmap.Port, mountPort: 20048, tcpPort: 2049, rdmaPort: 20049,
-		hardware: hardware{installed: ibv.Installed, route: ibv.Route, open: ibv.Open},
+		hardware: hardware{installed: ibv.Installed, route: ibv.RouteFrom, open: ibv.Open},
 
 		optionalLimit: 2 * time.Second,
 		stageLimit:    5 * time.Second,
-		connectLimit:  7 * time.Second, // The RDMA handshake times out sooner, because its error says more.
+		connectLimit:  7 * time.Second,
+		adapterLimit:  12 * time.Second, // An adapter's handshake may need 10 s, and the first call follows it.
 		unmountLimit:  200 * time.Millisecond,
 	}
 }

@@ -21,15 +21,18 @@ const (
 	hintNoPrivilege = "run as root or with CAP_NET_BIND_SERVICE, or leave out resvport"
 	hintDenied      = "check that the export admits this host; unless it is marked insecure it needs a reserved port, " +
 		"which takes root or CAP_NET_BIND_SERVICE and which noresvport rules out"
-	hintMountLog    = "see the log of the server's MOUNT service"
-	hintProgram     = "check port=, and that the server has this version turned on"
-	hintUnreachable = "check the address, and that the server is up and no firewall is in the way"
+	hintMountLog     = "see the log of the server's MOUNT service"
+	hintProgram      = "check port=, and that the server has this version turned on"
+	hintLocalAddress = "check localports= against the addresses that \"ip address\" shows"
+	hintUnreachable  = "check the address, and that the server is up and no firewall is in the way"
 
 	hintOtherBuild = "install libibverbs-dev and librdmacm-dev, and build again with cgo and -tags ibverbs"
 	hintNoDriver   = "install its provider (ibverbs-providers), load ib_uverbs and rdma_ucm, " +
 		"and check access to /dev/infiniband"
 	hintSoftPinsNothing = "device=soft needs no locked memory, but reaches only iWARP servers"
-	hintPortlist        = `(on Linux, "rdma 20049" in /proc/fs/nfsd/portlist)`
+	hintVersionOnRDMA   = "nfs-ganesha serves version 3 over RDMA only if NFS_RDMA_Protocol_Versions has 3, " +
+		"and ONTAP only from 9.15.1; proto=tcp may work"
+	hintPortlist = `(on Linux, "rdma 20049" in /proc/fs/nfsd/portlist)`
 )
 
 // failure returns the Error of a stage that failed at an address. It uses hint unless the cause has a better one.
@@ -42,6 +45,8 @@ func failure(stage Stage, address netip.AddrPort, err error, hint string) *Error
 		hint = hintNoPrivilege
 	case errors.Is(err, syscall.EHOSTUNREACH), errors.Is(err, syscall.ENETUNREACH):
 		hint = hintUnreachable
+	case errors.Is(err, syscall.EADDRNOTAVAIL) && stage == StageConnect:
+		hint = hintLocalAddress
 	case refusedCredential:
 		hint = hintDenied
 	}
@@ -133,14 +138,14 @@ func deviceHint(err error, installed []string) string {
 	}
 }
 
-func (a adapter) connectHint(err error) string {
-	switch {
+func (r *router) connectHint(server netip.Addr, err error) string {
+	switch c := r.choiceFor(server); {
 	case refusedProgram(err):
-		return hintProgram
-	case a.inKernel:
-		return hardwareHint(err, a.device.Attributes().Name)
-	case a.passedOver != nil:
-		return softHint(err) + "; " + passedOverHint(a.passedOver)
+		return hintProgram + ": " + hintVersionOnRDMA
+	case c.inKernel():
+		return hardwareHint(err, c.name)
+	case c.passedOver != nil:
+		return softHint(err) + "; " + passedOverHint(c.passedOver)
 	default:
 		return softHint(err)
 	}

@@ -60,8 +60,7 @@ func (m *mounter) mount(ctx context.Context, text string) (client *nfs.Client, r
 	}
 	slash := strings.HasSuffix(source.Path, "/") || strings.HasSuffix(source.Path, "/.")
 	m.followLast = m.descend || slash
-	client, failed := eachAddress(ctx, m.env, cmp.Or(o.Host, source.Host), o.IPv6,
-		func(ip netip.Addr) (*nfs.Client, *Error) { return m.mountFrom(ctx, ip, path.Clean(source.Path)) })
+	client, failed := m.mountFromHost(ctx, cmp.Or(o.Host, source.Host), path.Clean(source.Path))
 	if failed != nil {
 		return nil, "", failed
 	}
@@ -72,24 +71,50 @@ func (m *mounter) mount(ctx context.Context, text string) (client *nfs.Client, r
 	return client, cmp.Or(rest, "."), nil
 }
 
-// mountFrom mounts target from one address of the server.
-func (m *mounter) mountFrom(ctx context.Context, ip netip.Addr, target string) (client *nfs.Client, failed *Error) {
-	m.target = target
-	r := &pathResolver{mounter: m, ip: ip}
-	if r.mounted, failed = r.mountExport(ctx, target); failed != nil {
+// mountFromHost tries each address of host in turn. With RemotePorts there is one try, with any address for MOUNT.
+func (m *mounter) mountFromHost(ctx context.Context, host, target string) (*nfs.Client, *Error) {
+	o := &m.options
+	if failed := m.env.prepareAddresses(ctx, host, o); failed != nil {
 		return nil, failed
 	}
+	if len(o.RemotePorts) > 0 {
+		m.target = target
+		r, failed := m.mountAtAnyAddress(ctx, host)
+		if failed != nil {
+			return nil, failed
+		}
+		return r.connect(ctx)
+	}
+	return eachAddress(ctx, m.env, host, o.IPv6, func(ip netip.Addr) (*nfs.Client, *Error) {
+		m.target = target
+		r := &pathResolver{mounter: m, ip: ip}
+		if failed := r.mountTarget(ctx); failed != nil {
+			return nil, failed
+		}
+		return r.connect(ctx)
+	})
+}
+
+func (r *pathResolver) mountTarget(ctx context.Context) (failed *Error) {
+	r.mounted, failed = r.mountExport(ctx, r.target)
+	return failed
+}
+
+// connect follows mountTarget. It connects to NFS, resolves the rest of the path and makes the client.
+func (r *pathResolver) connect(ctx context.Context) (client *nfs.Client, failed *Error) {
 	defer func() {
 		if failed != nil {
 			r.mounted.Unmount()
 		}
 	}()
-	if _, _, failed = m.settings(r.mounted); failed != nil { // An export that cannot be used needs no connection.
+	_, config, failed := r.settings(r.mounted)
+	if failed != nil { // An export that cannot be used needs no connection.
 		return nil, failed
 	}
-	r.address = netip.AddrPortFrom(ip, m.nfsPort(ctx, ip))
+	r.address = netip.AddrPortFrom(r.ip, r.nfsPort(ctx, r.ip))
 	program := rpc.Procedure{Program: nfs3.Program, Version: nfs3.Version}
-	if r.transport, failed = m.env.connect(ctx, r.address, program, &m.options); failed != nil {
+	r.transport, failed = r.env.connect(ctx, r.address, program, &r.options, knowsExport(r.mounted, config.Credential))
+	if failed != nil {
 		return nil, failed
 	}
 	if failed = r.resolve(ctx); failed == nil {
@@ -98,7 +123,7 @@ func (m *mounter) mountFrom(ctx context.Context, ip netip.Addr, target string) (
 	if failed != nil {
 		_ = r.transport.Close()
 	}
-	m.export = r.mounted.Dir
+	r.export = r.mounted.Dir
 	return client, failed
 }
 

@@ -107,6 +107,9 @@ func unmatched(option string, sloppy bool) error {
 		}
 		return optionError(option, errors.New("not supported in any form"))
 	}
+	if _, err := parseAddresses(option); err == nil {
+		return optionError(option, errors.New(`no such option: join the addresses of a list with "~", not with a comma`))
+	}
 	// A typing error in one of these must not quietly leave the traffic unprotected.
 	if sloppy && nearest != "sec" && nearest != "xprtsec" {
 		return nil
@@ -174,7 +177,7 @@ var (
 	positiveCount   = span{1, math.MaxInt32, 1}
 	idSpan          = span{0, math.MaxUint32, 1}
 	portSpan        = span{0, math.MaxUint16, 1}
-	connectionsSpan = span{1, 16, 1}
+	connectionsSpan = span{1, maxConnections, 1}
 	retransmitsSpan = span{0, 1000, 1}
 	boundSpan       = span{4 * kibibyte, 1 << 40, 1}
 	creditsSpan     = span{1, 16384, 1}
@@ -231,7 +234,7 @@ func (o *Options) validate() error {
 	case o.MemReg != reg.Auto && o.MemReg != reg.FRMR && o.MemReg != reg.Register:
 		return optionError(fmt.Sprintf("MemReg=%d", o.MemReg), errors.New("must be Auto, FRMR or Register"))
 	}
-	return nil
+	return o.validateAddresses()
 }
 
 func optionError(option string, err error) *Error {

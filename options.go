@@ -95,7 +95,7 @@ type Options struct {
 	// FUSE holds the options of a mounted file system. Cache uses some of them too.
 	FUSE FUSEOptions
 
-	// Logger is told when the server stops and starts answering. The default discards.
+	// Logger is told when the server, or a path to it, stops and starts answering. The default discards.
 	Logger *slog.Logger
 }
 
@@ -173,7 +173,7 @@ func (o *Options) Identity() rpc.AuthSys {
 func (o *Options) ClientConfig() nfs.Config {
 	config := nfs.Config{
 		ReadSize: transferSize(o.ReadSize), WriteSize: transferSize(o.WriteSize), ReadOnly: o.ReadOnly, Sync: o.Sync,
-		ReadAhead: o.ReadAhead, WriteBehind: o.WriteBehind,
+		ReadAhead: o.ReadAhead, WriteBehind: o.WriteBehind, SpreadReads: o.SpreadReads, SpreadWrites: o.SpreadWrites,
 	}
 	if f := &o.FUSE; o.Cache {
 		cache := &nfs.CacheConfig{

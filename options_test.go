@@ -82,7 +82,7 @@ func TestBadOptionIsNamedWithTheReason(t *testing.T) {
 		"writebehind=0":              "from 4096 to",
 		"rsize=1M":                   "whole number",
 		"actimeo=soon":               "whole number",
-		"nconnect=17":                "from 1 to 16",
+		"nconnect=65":                "from 1 to 64",
 		"inline=1500":                "multiple of 1024",
 		"addr=a/b":                   "neither a host name",
 		"memreg=allphysical":         "memory",
@@ -135,7 +135,7 @@ func TestParsedOptionsAreAlwaysValid(t *testing.T) {
 
 func TestOptionsSetInGoAreChecked(t *testing.T) {
 	for want, o := range map[string]Options{
-		"Port=70000": {Port: 70000}, "MountPort=-1": {MountPort: -1}, "Connections=17": {Connections: 17},
+		"Port=70000": {Port: 70000}, "MountPort=-1": {MountPort: -1}, "Connections=65": {Connections: 65},
 		"Retransmits=-1": {Retransmits: new(-1)}, "ReadSize=-1": {ReadSize: -1}, "WriteSize=-1": {WriteSize: -1},
 		"Credits=-1": {Credits: -1}, "Inline=100": {Inline: 100}, "ReservedPort=3": {ReservedPort: 3},
 		"Proto=udp": {Proto: "udp"}, "Security=krb5": {Security: "krb5"}, "Timeout=-1s": {Timeout: -time.Second},

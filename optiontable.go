@@ -52,8 +52,17 @@ var rules = []rule{
 	{honoured, "resvport noresvport",
 		"TCP connections must, or must not, come from a port below 1024. By default they do if that is permitted", "",
 		toggle(setReservedPort)},
-	{honoured, "nconnect=N", "The number of connections, from 1 to 16", "",
+	{honoured, "nconnect=N", "The number of connections in all, from 1 to 64. By default one for each address", "",
 		number(connectionsSpan, func(o *Options, n int64) { o.Connections = int(n) })},
+	{honoured, "remoteports=LIST remoteports=dns", "[Several addresses](multipath.md) of the server: single ones and " +
+		"ranges, as in `10.0.0.1-10.0.0.4~10.0.1.1`, up to 1024; or all that its name has", "", setRemotePorts},
+	{honoured, "localports=LIST", "The addresses of this host that connections come from, in the same form", "",
+		func(o *Options, _, value string) (err error) { o.LocalPorts, err = parseAddresses(value); return err }},
+	{honoured, "spread_reads nospread_reads",
+		"Whether one file's reads may go to several server addresses; by default they keep to one", "",
+		toggle(func(o *Options, name string) { o.SpreadReads = name == "spread_reads" })},
+	{honoured, "spread_writes nospread_writes", "The same for its writes", "",
+		toggle(func(o *Options, name string) { o.SpreadWrites = name == "spread_writes" })},
 	{honoured, "hard soft softerr",
 		"A call to a silent server waits for ever (the default), or fails with EIO after `retrans` more tries", "",
 		toggle(func(o *Options, name string) { o.Soft = name != "hard" })},
@@ -142,6 +151,7 @@ var rules = []rule{
 	{harmless, "sharecache nosharecache fsc fsc=TAG nofsc softreval nosoftreval",
 		"They tune the caches of the kernel's NFS client", "", nil},
 	{harmless, "write=lazy write=eager write=wait alignwrite noalignwrite", "They tune the kernel's writeback", "", nil},
+	{harmless, "pconnect=N mdconnect=N noextend", "They tune a vendor's kernel client", "", nil},
 	{harmless, "rdirplus nordirplus rdirplus=none rdirplus=force", "READDIRPLUS is used if the server has it", "", nil},
 	{harmless, "local_lock=all local_lock=flock local_lock=posix local_lock=none",
 		"`nolock` overrides it, and always holds", "", nil},
@@ -188,6 +198,13 @@ func setProto(o *Options, name, value string) error {
 func setMountProto(o *Options, _, value string) error {
 	o.mountPortIsUDP = strings.HasPrefix(value, "udp")
 	return nil
+}
+
+func setRemotePorts(o *Options, _, value string) (err error) {
+	if o.RemotePorts, o.RemotePortsDNS = nil, strings.EqualFold(value, "dns"); !o.RemotePortsDNS {
+		o.RemotePorts, err = parseAddresses(value)
+	}
+	return err
 }
 
 func setReadAhead(o *Options, _, value string) (err error) {

@@ -398,8 +398,10 @@ func (p cachingProtocol) setACLs(ctx context.Context, file Node, acls ACLs) erro
 }
 
 // read drops a file that is gone, so that no open is led to it again. The path to it may still be good.
-func (p cachingProtocol) read(ctx context.Context, file Handle, data []byte, offset int64) (ReadResult, error) {
-	result, err := p.protocol.read(ctx, file, data, offset)
+func (p cachingProtocol) read(
+	ctx context.Context, file Handle, data []byte, offset int64, to destination,
+) (ReadResult, error) {
+	result, err := p.protocol.read(ctx, file, data, offset, to)
 	if errors.Is(err, syscall.ESTALE) {
 		p.update(nil, func() {
 			if f := p.files.Get(file); f != nil {
@@ -412,17 +414,17 @@ func (p cachingProtocol) read(ctx context.Context, file Handle, data []byte, off
 }
 
 func (p cachingProtocol) write(
-	ctx context.Context, file Handle, data []byte, offset int64, stable bool,
-) (WriteResult, error) {
-	result, err := p.protocol.write(ctx, file, data, offset, stable)
+	ctx context.Context, file Handle, data []byte, offset int64, stable bool, to destination,
+) (written, error) {
+	result, err := p.protocol.write(ctx, file, data, offset, stable, to)
 	p.modified(file, err)
 	return result, err
 }
 
-func (p cachingProtocol) commit(ctx context.Context, file Handle) (verifier uint64, err error) {
-	verifier, err = p.protocol.commit(ctx, file)
+func (p cachingProtocol) commit(ctx context.Context, file Handle, to destination) (verifier, error) {
+	result, err := p.protocol.commit(ctx, file, to)
 	p.modified(file, err)
-	return verifier, err
+	return result, err
 }
 
 func (p cachingProtocol) statFS(ctx context.Context, file Handle) (FSStat, error) {

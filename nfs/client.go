@@ -34,6 +34,9 @@ type Config struct {
 	// WriteBehind bounds the bytes of all files together that are written but not yet stable. Zero means 24 MiB.
 	// The least bound is 4096, and one that is less than the write size lowers that.
 	WriteBehind int64
+	// SpreadReads and SpreadWrites let one file's READs, or its WRITEs, go to several server addresses, if the transport
+	// has them. Otherwise a file keeps to one for as long as that can be reached.
+	SpreadReads, SpreadWrites bool
 	// ReadOnly makes every change fail with EROFS.
 	ReadOnly bool
 	// Sync makes every file behave as if it were opened with O_SYNC.

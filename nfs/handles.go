@@ -108,7 +108,7 @@ func (h Handles) Read(ctx context.Context, file Handle, p []byte, offset int64) 
 		return ReadResult{}, syscall.EINVAL
 	}
 	p = p[:min(len(p), h.client.readSize)]
-	return h.protocol.read(ctx, file, p, offset)
+	return h.protocol.read(ctx, file, p, offset, destinationOf(file, h.client.config.SpreadReads))
 }
 
 // A WriteResult is the outcome of one WRITE.
@@ -127,12 +127,16 @@ func (h Handles) Write(ctx context.Context, file Handle, p []byte, offset int64,
 		return WriteResult{}, syscall.EINVAL
 	}
 	p = p[:min(len(p), h.client.writePool.size)]
-	return h.protocol.write(ctx, file, p, offset, stable)
+	// One Commit reaches one server address, so only a stable write may be spread.
+	res, err := h.protocol.write(ctx, file, p, offset, stable, destinationOf(file, stable && h.client.config.SpreadWrites))
+	return WriteResult{N: res.n, Stable: res.stable, Verifier: res.verifier.fold()}, err
 }
 
 // Commit makes all that the server holds of file stable. It may have lost any write that had another verifier.
+// Different server addresses give different verifiers, so that holds after a failover too.
 func (h Handles) Commit(ctx context.Context, file Handle) (verifier uint64, err error) {
-	return h.protocol.commit(ctx, file)
+	result, err := h.protocol.commit(ctx, file, destinationOf(file, false))
+	return result.fold(), err
 }
 
 // A Node is a file's handle with its attributes.

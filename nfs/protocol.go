@@ -50,9 +50,9 @@ type namespace interface {
 
 // A fileData is the part of a protocol that moves a file's bytes. Each method makes one call.
 type fileData interface {
-	read(ctx context.Context, file Handle, p []byte, offset int64) (ReadResult, error)
-	write(ctx context.Context, file Handle, p []byte, offset int64, stable bool) (WriteResult, error)
-	commit(ctx context.Context, file Handle) (verifier uint64, err error)
+	read(ctx context.Context, file Handle, p []byte, offset int64, to destination) (ReadResult, error)
+	write(ctx context.Context, file Handle, p []byte, offset int64, stable bool, to destination) (written, error)
+	commit(ctx context.Context, file Handle, to destination) (verifier, error)
 }
 
 // A newFile describes a file to make. The type bits of mode say what kind it is.

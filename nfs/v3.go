@@ -77,14 +77,15 @@ func (v v3) readlink(ctx context.Context, link Handle) (target string, err error
 	return target, err
 }
 
-func (v v3) read(ctx context.Context, file Handle, p []byte, offset int64) (ReadResult, error) {
+func (v v3) read(ctx context.Context, file Handle, p []byte, offset int64, to destination) (ReadResult, error) {
 	args := nfs3.RangeArgs{File: file.v3(), Offset: uint64(offset), Count: uint32(len(p))}
 	var res nfs3.ReadRes
 	asked := v.askedAt()
-	placed, err := v.callBulk(ctx, nfs3.ProcRead, args.Append, res.Parse, bulk{sink: p})
+	used, err := v.callBulk(ctx, nfs3.ProcRead, args.Append, res.Parse, bulk{sink: p, to: to})
 	if err != nil {
 		return ReadResult{}, err
 	}
+	placed := used.SinkLen
 	if res.Count > args.Count || int(res.Count) != placed {
 		problem := fmt.Sprintf("asked for %d bytes, got %d with a count of %d", len(p), placed, res.Count)
 		return ReadResult{}, protocolError("READ", problem)
@@ -97,30 +98,32 @@ func (v v3) read(ctx context.Context, file Handle, p []byte, offset int64) (Read
 	return result, nil
 }
 
-func (v v3) write(ctx context.Context, file Handle, p []byte, offset int64, stable bool) (WriteResult, error) {
+func (v v3) write(ctx context.Context, file Handle, p []byte, offset int64, stable bool, to destination) (written, error) {
 	args := nfs3.WriteArgs{File: file.v3(), Offset: uint64(offset), Count: uint32(len(p))}
 	if stable {
 		args.Stable = nfs3.FileSync
 	}
 	var res nfs3.WriteRes
-	if _, err := v.callBulk(ctx, nfs3.ProcWrite, args.Append, res.Parse, bulk{payload: p}); err != nil {
-		return WriteResult{}, err
+	used, err := v.callBulk(ctx, nfs3.ProcWrite, args.Append, res.Parse, bulk{payload: p, to: to})
+	if err != nil {
+		return written{}, err
 	}
 	if res.Count > args.Count || res.Count == 0 && args.Count > 0 {
 		problem := fmt.Sprintf("the server wrote %d of %d bytes", res.Count, len(p))
-		return WriteResult{}, protocolError("WRITE", problem)
+		return written{}, protocolError("WRITE", problem)
 	}
 	v.notify(file, &res.Wcc)
-	return WriteResult{N: int(res.Count), Stable: res.Committed == nfs3.FileSync, Verifier: res.Verifier}, nil
+	return written{n: int(res.Count), stable: res.Committed == nfs3.FileSync, verifier: verifier{used.Server, res.Verifier}}, nil
 }
 
-func (v v3) commit(ctx context.Context, file Handle) (verifier uint64, err error) {
+func (v v3) commit(ctx context.Context, file Handle, to destination) (verifier, error) {
 	var res nfs3.CommitRes
-	if err := v.call(ctx, nfs3.ProcCommit, nfs3.RangeArgs{File: file.v3()}.Append, res.Parse); err != nil {
-		return 0, err
+	used, err := v.callBulk(ctx, nfs3.ProcCommit, nfs3.RangeArgs{File: file.v3()}.Append, res.Parse, bulk{to: to})
+	if err != nil {
+		return verifier{}, err
 	}
 	v.notify(file, &res.Wcc)
-	return res.Verifier, nil
+	return verifier{used.Server, res.Verifier}, nil
 }
 
 func (v v3) statFS(ctx context.Context, file Handle) (FSStat, error) {

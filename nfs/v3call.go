@@ -59,11 +59,12 @@ type exchange struct {
 
 var exchanges = sync.Pool{New: func() any { return new(exchange) }}
 
-// bulk is what a call moves beside its fixed arguments and results.
+// bulk is what a call moves beside its fixed arguments and results, and where it should go.
 type bulk struct {
 	payload []byte // the data of WRITE or the path of SYMLINK
 	sink    []byte // room for the data of READ
 	room    int    // further room in the reply, for a path or directory entries
+	to      destination
 }
 
 type (
@@ -77,43 +78,43 @@ func (v v3) call(ctx context.Context, proc nfs3.Proc, args encodeFunc, result de
 	return err
 }
 
-// callBulk makes a call, again for as long as the server says JUKEBOX, and returns the number of bytes in b.sink.
+// callBulk makes a call, again for as long as the server says JUKEBOX.
 // result may be nil, and must keep no view of the reply. It decodes a refusal too, as far as it can.
-func (v v3) callBulk(ctx context.Context, proc nfs3.Proc, args encodeFunc, result decodeFunc, b bulk) (int, error) {
+func (v v3) callBulk(ctx context.Context, proc nfs3.Proc, args encodeFunc, result decodeFunc, b bulk) (rpc.Result, error) {
 	c := v.client
 	if c.config.ReadOnly && modifies(proc) {
-		return 0, syscall.EROFS
+		return rpc.Result{}, syscall.EROFS
 	}
 	x := exchanges.Get().(*exchange)
 	defer x.release()
 	x.prepare(proc, c.Credential(ctx), b)
 	x.call.Head = args(x.call.Head)
 	start := time.Since(v.started) // time.Since reads one clock, where time.Now reads two.
-	placed, err := x.retryJukebox(ctx, v, proc, result)
+	used, err := x.retryJukebox(ctx, v, proc, result)
 	v.counters.of(proc).record(time.Since(v.started)-start, err)
-	return placed, err
+	return used, err
 }
 
 // retryJukebox sends the call until the server says something other than JUKEBOX.
-func (x *exchange) retryJukebox(ctx context.Context, v v3, proc nfs3.Proc, result decodeFunc) (int, error) {
+func (x *exchange) retryJukebox(ctx context.Context, v v3, proc nfs3.Proc, result decodeFunc) (rpc.Result, error) {
 	for delay := nfs3.JukeboxDelay(0); ; delay = nfs3.JukeboxDelay(delay) {
-		placed, status, err := x.roundTrip(ctx, v.client, proc)
+		used, status, err := x.roundTrip(ctx, v.client, proc)
 		switch {
 		case err != nil:
-			return 0, err
+			return rpc.Result{}, err
 		case status == nfs3.OK:
-			return placed, x.decode(proc, result)
+			return used, x.decode(proc, result)
 		case status != nfs3.ErrJukebox:
 			_ = x.decode(proc, result) // The status says all that is needed.
-			return 0, Status(status)
+			return rpc.Result{}, Status(status)
 		}
 		v.counters.of(proc).jukeboxes.Add(1)
 		select {
 		case <-time.After(delay):
 		case <-ctx.Done():
-			return 0, ctx.Err()
+			return rpc.Result{}, ctx.Err()
 		case <-v.client.background.Done():
-			return 0, errClientClosed
+			return rpc.Result{}, errClientClosed
 		}
 	}
 }
@@ -127,6 +128,7 @@ func (x *exchange) prepare(proc nfs3.Proc, credential rpc.Credential, b bulk) {
 		Head:    rpc.AppendCall(x.call.Head[:0], procedure, credential),
 		Payload: b.payload,
 		Reply:   slices.Grow(x.call.Reply[:0], room)[:room],
+		Server:  b.to.server, Affinity: b.to.affinity,
 	}
 	if len(b.sink) > 0 {
 		x.call.Sink, x.call.Locate = b.sink, locateReadData
@@ -139,25 +141,25 @@ func (x *exchange) release() {
 }
 
 // roundTrip sends the call once. It leaves x.results at the status.
-func (x *exchange) roundTrip(ctx context.Context, c *Client, proc nfs3.Proc) (placed int, _ nfs3.Status, _ error) {
+func (x *exchange) roundTrip(ctx context.Context, c *Client, proc nfs3.Proc) (rpc.Result, nfs3.Status, error) {
 	if c.background.Err() != nil {
-		return 0, 0, errClientClosed
+		return rpc.Result{}, 0, errClientClosed
 	}
 	used, err := c.transport.RoundTrip(ctx, &x.call)
 	if err != nil {
-		return 0, 0, err
+		return rpc.Result{}, 0, err
 	}
 	results, err := rpc.ParseReply(x.call.Reply[:used.ReplyLen])
 	if err != nil || proc == nfs3.ProcNull {
-		return 0, nfs3.OK, err
+		return rpc.Result{}, nfs3.OK, err
 	}
 	x.results = xdr.NewDecoder(results)
 	peek := x.results
 	status := nfs3.Status(peek.Uint32())
 	if peek.Err() != nil {
-		return 0, 0, protocolError(proc.String(), "the reply has no status")
+		return rpc.Result{}, 0, protocolError(proc.String(), "the reply has no status")
 	}
-	return used.SinkLen, status, nil
+	return used, status, nil
 }
 
 func (x *exchange) decode(proc nfs3.Proc, result decodeFunc) error {

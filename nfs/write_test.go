@@ -197,8 +197,8 @@ func TestQueueLeavesTheLastWrittenBytesOnStableStorage(t *testing.T) {
 		var (
 			q                 writeQueue
 			want, cache, disk [8]byte
-			verifier          uint64
-			commitReply       *uint64
+			current           verifier
+			commitReply       *verifier
 			flying            []*extent
 		)
 		step := func(action int) {
@@ -215,14 +215,14 @@ func TestQueueLeavesTheLastWrittenBytesOnStableStorage(t *testing.T) {
 					copy(disk[e.offset:], e.data)
 					state = stable
 				}
-				e.finishWrite(state, verifier, false)
+				e.finishWrite(state, current, false)
 			case action == 2 && commitReply == nil && q.startCommit(2):
-				disk, commitReply = cache, new(verifier)
+				disk, commitReply = cache, new(current)
 			case action == 3 && commitReply != nil:
 				q.finishCommit(*commitReply)
 				commitReply = nil
 			case action == 4:
-				cache, verifier = disk, verifier+1
+				cache, current.value = disk, current.value+1
 			case action > 4:
 				offset := rapid.IntRange(0, 5).Draw(t, "offset")
 				data := bytes.Repeat([]byte{byte(q.lastSeq + 1)}, 3)

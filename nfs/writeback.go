@@ -8,6 +8,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
 
@@ -265,8 +267,8 @@ func (ino *inode) dispatch() {
 	}
 	if !ino.committing && q.startCommit(c.writeWindow()) {
 		ino.committing = true
-		by := q.committer()
-		c.spawn(func() { ino.commit(by) })
+		by, servers := q.committer(), q.committingAt()
+		c.spawn(func() { ino.commit(by, servers) })
 	}
 	if q.empty() {
 		ino.becomeIdle()
@@ -306,23 +308,25 @@ func (ino *inode) retryUnstable() { ino.mismatches = min(ino.mismatches, mismatc
 
 // send writes one extent, in as many WRITEs as the server needs.
 func (ino *inode) send(e *extent, fileSync bool) {
-	state, verifier, mixedVerifiers := stable, uint64(0), false
+	state, latest, mixedVerifiers := stable, verifier{}, false
+	to := destinationOf(ino.handle, ino.handles.client.config.SpreadWrites)
 	var err error
 	for sent := 0; sent < len(e.data); {
-		var res WriteResult
-		res, err = e.handles.Write(e.background, ino.handle, e.data[sent:], e.offset+int64(sent), fileSync)
+		var res written
+		res, err = e.handles.protocol.write(e.background, ino.handle, e.data[sent:], e.offset+int64(sent), fileSync, to)
 		if err != nil {
 			break
 		}
-		if sent += res.N; !res.Stable {
-			mixedVerifiers = mixedVerifiers || state == unstable && res.Verifier != verifier
-			state, verifier = unstable, res.Verifier
+		to.server = res.verifier.server
+		if sent += res.n; !res.stable {
+			mixedVerifiers = mixedVerifiers || state == unstable && res.verifier != latest
+			state, latest = unstable, res.verifier
 		}
 	}
 
 	ino.mu.Lock()
 	defer ino.mu.Unlock()
-	e.finishWrite(state, verifier, mixedVerifiers)
+	e.finishWrite(state, latest, mixedVerifiers)
 	if err != nil {
 		ino.fail(e.writeFailure, err)
 	} else if state == stable {
@@ -333,8 +337,19 @@ func (ino *inode) send(e *extent, fileSync bool) {
 	ino.dispatch()
 }
 
-func (ino *inode) commit(by *writer) {
-	verifier, err := by.handles.Commit(by.background, ino.handle)
+// commit sends a COMMIT to each server address that took data. If an address cannot be reached another answers, whose
+// verifier does not match, so that the data is sent again.
+func (ino *inode) commit(by *writer, servers []rpc.ServerID) {
+	verifiers := make([]verifier, len(servers))
+	var commits errgroup.Group
+	for i, server := range servers {
+		commits.Go(func() (err error) {
+			verifiers[i], err = by.handles.protocol.commit(by.background, ino.handle, destination{server: server})
+			return err
+		})
+	}
+	err := commits.Wait()
+	failedOver := !slices.EqualFunc(servers, verifiers, func(s rpc.ServerID, v verifier) bool { return s == v.server })
 
 	ino.mu.Lock()
 	defer ino.mu.Unlock()
@@ -343,8 +358,9 @@ func (ino *inode) commit(by *writer) {
 	case err != nil:
 		ino.fail(by.writeFailure, err)
 		ino.queue.failCommit()
-	case !ino.queue.finishCommit(verifier):
+	case !ino.queue.finishCommit(verifiers...):
 		ino.mismatches = 0
+	case failedOver && ino.mismatches >= mismatchesBeforeFileSync: // No server is at fault, so this must not fail the file.
 	case ino.mismatches+1 == mismatchesBeforeFailure:
 		ino.fail(by.writeFailure, protocolError("COMMIT", "the server keeps losing data, even with FILE_SYNC"))
 	default:

@@ -1,6 +1,10 @@
 package nfs
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/nfsrdma/nfsrdma/rpc"
+)
 
 // An extentState is how far an extent has come. A COMMIT with another verifier sends it back to queued.
 type extentState int
@@ -23,8 +27,9 @@ type extent struct {
 	*writer
 
 	state    extentState
-	verifier uint64
-	// mixedVerifiers means that the server restarted between two WRITEs of the extent, so no one verifier covers it.
+	verifier verifier
+	// mixedVerifiers means that the server restarted or changed between two WRITEs of the extent, so no one verifier
+	// covers it.
 	mixedVerifiers bool
 	// resend means that an earlier extent is to be sent again, so the WRITE of this one in flight does not count.
 	resend bool
@@ -52,7 +57,7 @@ func (e *extent) release(put func([]byte)) {
 }
 
 // finishWrite takes in the outcome of sending e.
-func (e *extent) finishWrite(state extentState, verifier uint64, mixedVerifiers bool) {
+func (e *extent) finishWrite(state extentState, verifier verifier, mixedVerifiers bool) {
 	if e.resend {
 		state = queued
 	}
@@ -154,11 +159,21 @@ func (q *writeQueue) committer() *writer {
 	return q.extents[slices.IndexFunc(q.extents, func(e *extent) bool { return e.state == committing })].writer
 }
 
-// finishCommit takes in the verifier of a COMMIT, and reports whether the server has lost data.
-// Everything from the first lost extent on is sent again, since it may lie over that one.
-func (q *writeQueue) finishCommit(verifier uint64) (lost bool) {
+// committingAt returns the server addresses that hold what the COMMIT covers.
+func (q *writeQueue) committingAt() (servers []rpc.ServerID) {
 	for _, e := range q.extents {
-		lost = lost || e.state == committing && (e.mixedVerifiers || e.verifier != verifier)
+		if e.state == committing && !slices.Contains(servers, e.verifier.server) {
+			servers = append(servers, e.verifier.server)
+		}
+	}
+	return servers
+}
+
+// finishCommit takes in the verifiers of a COMMIT at each of those, and reports whether data may have been lost.
+// Everything from the first lost extent on is sent again, since it may lie over that one.
+func (q *writeQueue) finishCommit(verifiers ...verifier) (lost bool) {
+	for _, e := range q.extents {
+		lost = lost || e.state == committing && (e.mixedVerifiers || !slices.Contains(verifiers, e.verifier))
 		switch {
 		case lost && e.state == sending:
 			e.resend = true
@@ -173,12 +188,7 @@ func (q *writeQueue) finishCommit(verifier uint64) (lost bool) {
 
 // failCommit takes in a COMMIT that failed. What it covered for other users is sent again: the server may have
 // dropped that, and need not say so twice.
-func (q *writeQueue) failCommit() {
-	for _, e := range q.extents {
-		e.mixedVerifiers = e.mixedVerifiers || e.state == committing
-	}
-	q.finishCommit(0)
-}
+func (q *writeQueue) failCommit() { q.finishCommit() }
 
 // retire removes the extents that are done with or have failed, and hands their buffers to put.
 func (q *writeQueue) retire(put func([]byte)) {

@@ -17,7 +17,7 @@ func (p Path) String() string {
 	return p.Server
 }
 
-// A ServerID numbers the server addresses of one transport, from 1. A transport with one address may leave it zero.
+// A ServerID numbers the server addresses of one transport, from 1. It is zero if there is only one.
 type ServerID uint16
 
 // PathStats describe one path of a transport, and count what it has done.

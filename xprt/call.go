@@ -26,6 +26,16 @@ var (
 
 // RoundTrip implements [redial.Conn].
 func (c *conn) RoundTrip(ctx context.Context, call *rpc.Call, timeout time.Duration) (_ rpc.Result, sent bool, _ error) {
+	return c.roundTrip(ctx, call, timeout, false)
+}
+
+// Probe implements [redial.Conn].
+func (c *conn) Probe(ctx context.Context, call *rpc.Call, timeout time.Duration) (_ rpc.Result, sent bool, _ error) {
+	return c.roundTrip(ctx, call, timeout, true)
+}
+
+func (c *conn) roundTrip(ctx context.Context, call *rpc.Call, timeout time.Duration, probe bool,
+) (_ rpc.Result, sent bool, _ error) {
 	p, err := c.sizes.plan(call, c.thresholds)
 	if err != nil {
 		return rpc.Result{}, false, err
@@ -37,7 +47,7 @@ func (c *conn) RoundTrip(ctx context.Context, call *rpc.Call, timeout time.Durat
 
 	var s *slot
 	start := func() (err error) {
-		s, err = c.start(ctx, call, p, timeout)
+		s, err = c.start(ctx, call, p, timeout, probe)
 		return err
 	}
 	if p.exposes() {
@@ -65,9 +75,9 @@ func (c *conn) enter() bool {
 }
 
 // start takes a slot, maps the call's memory and sends the call. If it fails, it has given all of that back.
-func (c *conn) start(ctx context.Context, call *rpc.Call, p plan, timeout time.Duration) (*slot, error) {
+func (c *conn) start(ctx context.Context, call *rpc.Call, p plan, timeout time.Duration, probe bool) (*slot, error) {
 	for {
-		s := c.takeSlot(ctx)
+		s := c.takeSlot(ctx, probe)
 		if s == nil {
 			return nil, redial.ErrInterrupted
 		}
@@ -90,12 +100,15 @@ func (c *conn) start(ctx context.Context, call *rpc.Call, p plan, timeout time.D
 	}
 }
 
-// takeSlot waits for a slot. It returns nil if ctx or the connection ends first.
-func (c *conn) takeSlot(ctx context.Context) *slot {
+// takeSlot waits for a slot. It returns nil if ctx or the connection ends first. A probe does not wait.
+func (c *conn) takeSlot(ctx context.Context, probe bool) *slot {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.ended {
 		return nil
+	}
+	if probe {
+		return c.pool.takeForProbe()
 	}
 	s, w := c.pool.take()
 	if w != nil {

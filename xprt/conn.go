@@ -4,23 +4,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"net"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/nfsrdma/nfsrdma/internal/transport/plaincall"
 	"github.com/nfsrdma/nfsrdma/internal/transport/redial"
-	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
 	"github.com/nfsrdma/nfsrdma/reg"
-	"github.com/nfsrdma/nfsrdma/rpc"
 	"github.com/nfsrdma/nfsrdma/rpcrdma"
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
 
-// handshakeTimeout bounds connecting: a server that is booting may accept and then say nothing.
-const handshakeTimeout = 5 * time.Second
+// minNullTimeout keeps a short timeo from failing the first call, for which a server may have to set much up.
+const minNullTimeout = 5 * time.Second
 
 // A conn is one connection, and a [redial.Conn]. Three kinds of goroutine work on it:
 //
@@ -31,6 +27,8 @@ const handshakeTimeout = 5 * time.Second
 // The lock order is post, then mu.
 type conn struct {
 	*Transport
+	endpoint *endpoint
+	sizes    sizes
 	cq       verbs.CompletionQueue
 	qp       verbs.QueuePair
 	strategy reg.Strategy
@@ -62,16 +60,19 @@ type conn struct {
 	ended bool
 }
 
-// connect makes the connection of one lane.
-func (t *Transport) connect(ctx context.Context, lane int) (redial.Conn, error) {
-	c := &conn{Transport: t, done: make(chan struct{}), unanswered: map[uint32]*slot{}}
-	err := c.allocate(lane)
+// open makes a connection with the given sizes, and checks that the server answers on it.
+func (t *Transport) open(ctx context.Context, a redial.Attempt, s sizes) (*conn, error) {
+	l := &t.lanes[a.Lane]
+	c := &conn{Transport: t, endpoint: l.endpoint, sizes: s, done: make(chan struct{}), unanswered: map[uint32]*slot{}}
+	c.endpoint.connections.Add(1)
+	err := c.allocate(l, t.firstVector+a.Lane)
 	if err == nil {
-		err = c.dial(ctx)
+		err = c.dial(ctx, a, l)
 	}
 	if err == nil {
 		c.running.Go(c.monitor)
-		err = c.callNull(ctx)
+		// This spends the one credit of a new connection on a call that is quick to answer, and so learns the grant.
+		err = redial.CallNull(ctx, c, t.null(), max(t.config.Timeout, minNullTimeout))
 	}
 	if err != nil {
 		_ = c.Close() // The first error is the one to report.
@@ -81,16 +82,16 @@ func (t *Transport) connect(ctx context.Context, lane int) (redial.Conn, error) 
 	return c, nil
 }
 
-func (c *conn) allocate(lane int) (err error) {
-	sizes, vector := &c.sizes, c.firstVector+lane
-	if c.cq, err = c.config.Device.CreateCQ(verbs.CQConfig{Depth: sizes.cqDepth(), Vector: vector, Handle: c.handle}); err != nil {
+func (c *conn) allocate(l *lane, vector int) (err error) {
+	sizes := &c.sizes
+	if c.cq, err = c.endpoint.device.CreateCQ(verbs.CQConfig{Depth: sizes.cqDepth(), Vector: vector, Handle: c.handle}); err != nil {
 		return err
 	}
-	if c.strategy, err = c.factory.New(sizes.segments); err != nil {
+	if c.strategy, err = c.endpoint.factory.New(sizes.segments); err != nil {
 		return err
 	}
-	var buffers []buffer
-	buffers, c.receives = c.buffersOf(lane)
+	buffers := l.buffers[:sizes.slots()]
+	c.receives = l.buffers[sizes.slots():][:sizes.receiveDepth()]
 	c.slots = make([]slot, len(buffers))
 	pads := make([]byte, 4*len(c.slots))
 	for i := range c.slots {
@@ -99,21 +100,24 @@ func (c *conn) allocate(lane int) (err error) {
 			wake: make(chan struct{}, 1), pad: pads[4*i:][:4],
 		}
 	}
-	c.pool.init(sizes.credits, c.slots)
+	c.pool.init(sizes.credits, c.slots, c.multipath)
 	return nil
 }
 
-func (c *conn) dial(ctx context.Context) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
+func (c *conn) dial(ctx context.Context, a redial.Attempt, l *lane) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, a.Timeout) // A server that is booting may accept and then say nothing.
 	defer cancel()
 	inline := c.sizes.inline
 	ours := rpcrdma.PrivateData{SendSize: inline, ReceiveSize: inline, RemoteInvalidation: c.sizes.limits.RemoteInvalidation}
-	c.qp, err = c.pd.Dial(ctx, c.address, verbs.QPConfig{
+	c.qp, err = c.endpoint.pd.Dial(ctx, a.Path.Server, verbs.QPConfig{
 		CQ: c.cq, SendDepth: c.sizes.sendDepth(), ReceiveDepth: c.sizes.receiveDepth(),
-		PrivateData: ours.Append(nil), InboundReads: c.device.MaxReads,
+		PrivateData: ours.Append(nil), InboundReads: c.endpoint.attributes.MaxReads, LocalAddr: a.Path.Local, LocalPort: l.lastPort,
 	})
 	if err != nil {
 		return err
+	}
+	if bound, ok := c.qp.(verbs.PortReporter); ok {
+		l.lastPort = bound.LocalPort()
 	}
 	c.polling.poller, _ = c.qp.(verbs.Poller)
 	theirs, _ := rpcrdma.ParsePrivateData(c.qp.Peer().PrivateData)
@@ -126,29 +130,8 @@ func (c *conn) dial(ctx context.Context) (err error) {
 	return c.qp.PostReceive(c.postings)
 }
 
-// callNull spends the one credit of a new connection on a call that is quick to answer, and so learns the grant.
-func (c *conn) callNull(ctx context.Context) error {
-	roundTrip := func(ctx context.Context, call *rpc.Call) (rpc.Result, error) {
-		xdr.AppendUint32(call.Head[:0], rand.Uint32())
-		result, _, err := c.RoundTrip(ctx, call, max(c.config.Timeout, handshakeTimeout))
-		return result, err
-	}
-	err := plaincall.Null(ctx, c.config.Program, c.config.Version, roundTrip)
-	switch _, refused := errors.AsType[*rpc.AuthError](err); {
-	case refused:
-		return nil // The program's own calls may carry a credential that the server accepts.
-	case !errors.Is(err, redial.ErrInterrupted):
-	case ctx.Err() != nil:
-		err = ctx.Err()
-	default:
-		err = c.Err()
-	}
-	if err != nil {
-		return fmt.Errorf("first call (NULL): %w", err)
-	}
-	return nil
-}
-
+func (c *conn) Device() string        { return c.endpoint.attributes.Name }
+func (c *conn) Abort(reason error)    { c.fail(reason) }
 func (c *conn) Done() <-chan struct{} { return c.done }
 
 func (c *conn) Err() error {
@@ -241,5 +224,6 @@ func (c *conn) end() {
 func (c *conn) Close() error {
 	c.fail(net.ErrClosed)
 	c.running.Wait()
+	c.endpoint.connections.Add(-1)
 	return closeAll(c.strategy, c.qp, c.cq)
 }

@@ -2,6 +2,7 @@ package xprt
 
 import (
 	"fmt"
+	"math/bits"
 
 	"github.com/nfsrdma/nfsrdma/internal/transport/callsize"
 	"github.com/nfsrdma/nfsrdma/reg"
@@ -15,7 +16,7 @@ const (
 	extraSegments = 3
 )
 
-// sizes is all the arithmetic that keeps a connection's queues from overrunning. It is worked out once from the
+// sizes is all the arithmetic that keeps a connection's queues from overrunning. It is worked out once from each
 // device's limits, never from what a queue reports, so it is the same on every reconnect.
 type sizes struct {
 	credits int
@@ -55,34 +56,60 @@ func (s *sizes) segmentsFor(n int) int {
 	return 1 + (n+s.pageSize-2)/s.limits.SegmentSize
 }
 
-// withinPinLimit returns the sizes whose buffers take at most a quarter of the locked memory, or else have one credit.
-func withinPinLimit(config *Config, device *verbs.Attributes) sizes {
-	s := sizes{credits: config.Credits, inline: config.Inline, pageSize: device.PageSize}
-	for device.MaxPinned > 0 && s.credits > 1 && s.pinnedBytes()*int64(config.Connections) > device.MaxPinned/4 {
+// queueBytes is what a connection's queues count against that limit. The figures are those of mlx5, which is the most
+// common adapter. A device does not say whether it pins its queues, so every one is taken to.
+func (s *sizes) queueBytes() (bytes int64) {
+	const sendEntry, receiveEntry, completion = 256, 16, 64
+	for _, queue := range [][2]int{{s.sendDepth(), sendEntry}, {s.receiveDepth(), receiveEntry}, {s.cqDepth() + 1, completion}} {
+		depth, entry := queue[0], queue[1]
+		bytes += int64(max(entry<<bits.Len(uint(depth-1)), s.pageSize))
+	}
+	return bytes + int64(s.pageSize) // One page holds the doorbell records.
+}
+
+// A demand is what a transport asks of a device.
+type demand struct {
+	credits, inline, maxPayload, connections int
+	// minCredits is the number of credits that is kept however little locked memory there is.
+	minCredits int
+	// pinLimit is the locked memory that the transport may use, or zero if there is no bound. A quarter of it is for the
+	// connections' buffers, an eighth for their queues, and the rest for chunks.
+	pinLimit int64
+}
+
+// queueShare is the locked memory for the queues of one connection.
+func (d *demand) queueShare() int64 { return d.pinLimit / 8 / int64(d.connections) }
+
+// withinPinLimit returns the sizes whose buffers fit their part of the locked memory, or else have the fewest credits.
+func (d *demand) withinPinLimit(pageSize int) sizes {
+	s := sizes{credits: d.credits, inline: d.inline, pageSize: pageSize}
+	for d.pinLimit > 0 && s.credits > d.minCredits && s.pinnedBytes()*int64(d.connections) > d.pinLimit/4 {
 		s.credits--
 	}
 	return s
 }
 
-// chunkBudget returns what chunks may take of the device: the locked memory that the buffers leave.
-func chunkBudget(config *Config, device *verbs.Attributes) (reg.Budget, error) {
-	budget := reg.Budget{Connections: config.Connections, MaxPayload: config.MaxPayload}
-	if device.MaxPinned == 0 {
+// chunkBudget returns what chunks may take of the device: the locked memory that buffers and queues leave, shared
+// equally among so many devices.
+func (d *demand) chunkBudget(device *verbs.Attributes, devices int) (reg.Budget, error) {
+	budget := reg.Budget{Connections: d.connections, MaxPayload: d.maxPayload}
+	if d.pinLimit == 0 {
 		return budget, nil
 	}
-	s := withinPinLimit(config, device)
-	buffers := s.pinnedBytes() * int64(config.Connections)
-	if need := buffers + int64(callsize.MinPayload+callsize.SlackPages*s.pageSize); need > device.MaxPinned {
-		return budget, &verbs.PinError{Need: need, Limit: device.MaxPinned}
+	s := d.withinPinLimit(device.PageSize)
+	buffers := s.pinnedBytes() * int64(d.connections)
+	least := int64(callsize.MinPayload + callsize.SlackPages*s.pageSize)
+	if buffers+least > d.pinLimit {
+		return budget, &verbs.PinError{Need: buffers + least, Limit: device.MaxPinned}
 	}
-	budget.Pinned = device.MaxPinned - buffers
+	budget.Pinned = max((d.pinLimit-buffers-d.pinLimit/8)/int64(devices), least)
 	return budget, nil
 }
 
-// newSizes fits the configured sizes to the device. It reduces the credits first, and the payload size only then.
-func newSizes(config *Config, device *verbs.Attributes, limits reg.Limits) (sizes, error) {
-	s := withinPinLimit(config, device)
-	s.limits, s.maxPayload = limits, config.MaxPayload
+// fitTo fits the demand to the device. It reduces the credits first, and the payload size only then.
+func (d *demand) fitTo(device *verbs.Attributes, limits reg.Limits) (sizes, error) {
+	s := d.withinPinLimit(device.PageSize)
+	s.limits, s.maxPayload = limits, d.maxPayload
 	slack := callsize.SlackPages * s.pageSize
 	for limits.MaxBytes > 0 && s.maxPayload > callsize.MinPayload && s.maxPayload+slack > limits.MaxBytes {
 		s.maxPayload = max(s.maxPayload/2, callsize.MinPayload)
@@ -92,6 +119,9 @@ func newSizes(config *Config, device *verbs.Attributes, limits reg.Limits) (size
 	s.segments = 2*min(s.segmentsFor(s.maxPayload), maxPayloadSegments) + extraSegments
 	if limits.MaxSegments > 0 {
 		s.segments = min(s.segments, limits.MaxSegments)
+	}
+	for d.pinLimit > 0 && s.credits > d.minCredits && s.queueBytes() > d.queueShare() {
+		s.credits--
 	}
 	for s.credits > 1 && !s.fit(device) {
 		s.credits--

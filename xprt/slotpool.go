@@ -7,6 +7,8 @@ type slotPool struct {
 	requested int
 	// limit is the most calls that may be unanswered: the server's grant, clamped.
 	limit int
+	// keepsOne is whether the last of several credits is kept for a probe.
+	keepsOne bool
 	// taken counts the slots that are out of the pool, which include those of all unanswered calls.
 	taken int
 
@@ -29,7 +31,8 @@ type waiter struct {
 	queued         bool
 }
 
-func (p *slotPool) init(requested int, slots []slot) {
+func (p *slotPool) init(requested int, slots []slot, keepsOne bool) {
+	p.keepsOne = keepsOne
 	p.requested, p.limit = requested, 1 // RFC 8166 §3.3.3
 	p.queue.previous, p.queue.next = &p.queue, &p.queue
 	p.unretired = make([]*slot, 0, len(slots))
@@ -58,6 +61,14 @@ func (p *slotPool) take() (*slot, *waiter) {
 	w.previous, w.next, w.queued = p.queue.previous, &p.queue, true
 	w.previous.next, w.next.previous = w, w
 	return nil, w
+}
+
+// takeForProbe returns a slot ahead of the queue, or nil if no credit is free.
+func (p *slotPool) takeForProbe() *slot {
+	if p.taken >= p.limit || len(p.idle) == 0 {
+		return nil
+	}
+	return p.pop()
 }
 
 // leave ends a wait. A slot that was handed over but not received is passed on.
@@ -105,7 +116,13 @@ func (p *slotPool) retire(count uint64) {
 	p.serveWaiters()
 }
 
-func (p *slotPool) hasRoom() bool { return p.taken < p.limit && len(p.idle) > 0 }
+func (p *slotPool) hasRoom() bool {
+	kept := 0
+	if p.keepsOne && p.limit > 1 {
+		kept = 1
+	}
+	return p.taken+kept < p.limit && len(p.idle) > kept
+}
 
 func (p *slotPool) pop() *slot {
 	s := p.idle[len(p.idle)-1]

@@ -12,6 +12,7 @@ import (
 type Stats struct {
 	_ [0]func() // Not comparable, so that it can gain any field.
 
+	// Device and Mode are those of the newest connection.
 	Device      string   `json:"device"`
 	Mode        reg.Mode `json:"mode"`
 	Connections int      `json:"connections"`
@@ -94,8 +95,8 @@ func (t *Transport) Stats() Stats {
 	credits := latest.pool.limit
 	latest.mu.Unlock()
 	s := Stats{
-		Device: t.device.Name, Mode: t.sizes.limits.Mode, Connections: t.config.Connections,
-		RemoteInvalidation: t.sizes.limits.RemoteInvalidation,
+		Device: latest.Device(), Mode: latest.sizes.limits.Mode, Connections: t.config.Connections,
+		RemoteInvalidation: latest.sizes.limits.RemoteInvalidation,
 		SendThreshold:      latest.thresholds.send, ReceiveThreshold: latest.thresholds.receive, Credits: credits,
 
 		InlineCalls:        c.plans[callInline][replyInline].Load(),

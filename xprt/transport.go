@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,15 +24,19 @@ const (
 	defaultMaxPayload = 1 << 20
 
 	maxCredits     = 16384
-	maxConnections = 16
+	maxConnections = 64
+	maxPaths       = 1 << 12
 	maxPayload     = 1 << 28
 )
 
-// Config describes a Transport. Device, Registration, Program and Version are required. The sizes are upper bounds:
-// they shrink to what the device allows, and [Transport.Stats] and [Transport.MaxPayload] report the result.
+// Config describes a Transport. Device or Router, Registration, Program and Version are required. The sizes are upper
+// bounds: they shrink to what the device allows, and [Transport.Stats] and [Transport.MaxPayload] report the result.
 type Config struct {
 	// Device stays the caller's to close, after the Transport.
 	Device verbs.Device
+	// Router is asked for the device of each new connection, unless Device is set. The Transport can then use several
+	// devices at once, and follows a route that moves. It closes the devices that it opens.
+	Router verbs.Router
 	// Registration is frmr.Open or register.Open.
 	Registration reg.OpenFunc
 	// RemoteInvalidation invites the server's Send With Invalidate on a device with memory windows, although the device
@@ -40,13 +45,18 @@ type Config struct {
 	// Program and Version name the NULL procedure that opens each connection.
 	Program, Version uint32
 
+	// Admit, if set, makes calls on each new connection before other calls use it. If it fails, the connection is closed
+	// and tried again later. A path that has passed before is used in spite of that when no other is left.
+	Admit func(ctx context.Context, roundTrip func(context.Context, *rpc.Call) (rpc.Result, error)) error
+
 	// Credits is the number of calls to have in flight on each connection, if the server grants it. The default is 128.
+	// With several paths there are at least two, and one is kept for probing the connection.
 	Credits int
 	// Inline is the largest Send to offer in each direction: a multiple of 1024 up to 256 KiB. The default is 4096.
 	Inline int
 	// MaxPayload is the largest Payload or Sink. The default is 1 MiB.
 	MaxPayload int
-	// Connections is nconnect, up to 16. The default is 1.
+	// Connections is nconnect, up to 64. The default is one for each path, within that limit.
 	Connections int
 
 	// Timeout is timeo: a call unanswered for so long ends its connection and is sent again. Each time its timeout
@@ -57,19 +67,21 @@ type Config struct {
 	Soft        bool
 	Retransmits int
 
-	// Logger is told, at most once a minute, that the server does not answer, and then that it is back.
+	// Logger is told, at most once a minute, that the server or a path does not answer, and then that it is back.
 	Logger *slog.Logger
 }
 
-func (c Config) withDefaults() (Config, error) {
+func (c Config) withDefaults(paths int) (Config, error) {
 	c.Credits = cmp.Or(c.Credits, defaultCredits)
 	c.Inline = cmp.Or(c.Inline, defaultInline)
 	c.MaxPayload = cmp.Or(c.MaxPayload, defaultMaxPayload)
-	c.Connections = cmp.Or(c.Connections, 1)
+	c.Connections = cmp.Or(c.Connections, min(paths, maxConnections))
 	c.Timeout = cmp.Or(c.Timeout, redial.DefaultTimeout)
 	switch {
-	case c.Device == nil || c.Registration == nil:
+	case c.Device == nil && c.Router == nil || c.Registration == nil:
 		return c, errors.New("xprt: Config needs a Device and a Registration")
+	case paths < 1 || paths > maxPaths:
+		return c, fmt.Errorf("xprt: %d paths is not from 1 to %d", paths, maxPaths)
 	case c.Credits < 1 || c.Credits > maxCredits:
 		return c, fmt.Errorf("xprt: %d credits is not from 1 to %d", c.Credits, maxCredits)
 	case c.Inline < rpcrdma.MinInline || c.Inline > rpcrdma.MaxInline || c.Inline%rpcrdma.MinInline != 0:
@@ -90,14 +102,10 @@ var nextVector atomic.Uint32
 // A Transport is an [rpc.Transport] over RDMA.
 type Transport struct {
 	config      Config
-	address     string
-	device      verbs.Attributes
-	pd          verbs.ProtectionDomain
-	memory      verbs.MemoryRegion
-	buffers     []buffer
-	factory     reg.Factory
-	sizes       sizes
+	multipath   bool
 	firstVector int
+	lanes       []lane
+	endpoints   endpoints
 
 	calls      *redial.Transport
 	memoryWait memoryWait
@@ -109,50 +117,43 @@ type Transport struct {
 }
 
 var (
-	_ rpc.Transport = (*Transport)(nil)
-	_ rpc.Lender    = (*Transport)(nil)
+	_ rpc.Transport    = (*Transport)(nil)
+	_ rpc.Lender       = (*Transport)(nil)
+	_ rpc.PathReporter = (*Transport)(nil)
 )
 
 // Dial connects to the server at a host:port address, and checks that it answers NULL. It tries once.
 func Dial(ctx context.Context, address string, config Config) (*Transport, error) {
-	config, err := config.withDefaults()
+	return DialPaths(ctx, []rpc.Path{{Server: address}}, config)
+}
+
+// DialPaths is like [Dial], but shares the connections out over paths in turn. It succeeds if any connection is made,
+// and goes on dialling the others. Paths that are left over take the place of those that fail.
+// With [Config.Router], each server's address must be an IP address and a port.
+func DialPaths(ctx context.Context, paths []rpc.Path, config Config) (*Transport, error) {
+	config, err := config.withDefaults(len(paths))
 	if err != nil {
 		return nil, err
 	}
-	t := &Transport{config: config, address: address, device: config.Device.Attributes(), memoryWait: newMemoryWait()}
-	if config.RemoteInvalidation && t.device.FastRegistration == verbs.MemoryWindows {
-		t.device.RemoteInvalidation = true
+	t := &Transport{
+		config: config, multipath: len(paths) > 1, lanes: make([]lane, config.Connections), memoryWait: newMemoryWait(),
+		firstVector: int(nextVector.Add(uint32(config.Connections)) % math.MaxInt16),
 	}
-	t.firstVector = int(nextVector.Add(uint32(config.Connections)) % uint32(t.device.Vectors))
-	if err := t.open(ctx); err != nil {
+	t.endpoints.init(t, paths)
+	t.calls, err = redial.Dial(ctx, redial.Config{
+		Dial: t.connect, Paths: paths, Lanes: config.Connections, Null: t.null(), Admit: config.Admit,
+		Timeout: config.Timeout, Soft: config.Soft, Retransmits: config.Retransmits, Logger: config.Logger,
+	})
+	if err != nil {
 		_ = t.Close() // The first error is the one to report.
 		return nil, err
 	}
+	t.endpoints.fixMaxPayload()
 	return t, nil
 }
 
-func (t *Transport) open(ctx context.Context) (err error) {
-	budget, err := chunkBudget(&t.config, &t.device)
-	if err != nil {
-		return err
-	}
-	if t.pd, err = t.config.Device.AllocPD(); err != nil {
-		return err
-	}
-	if err = t.registerBuffers(); err != nil {
-		return err
-	}
-	if t.factory, err = t.config.Registration(t.pd, t.device, budget); err != nil {
-		return err
-	}
-	if t.sizes, err = newSizes(&t.config, &t.device, t.factory.Limits()); err != nil {
-		return err
-	}
-	t.calls, err = redial.Dial(ctx, redial.Config{
-		Dial: t.connect, Lanes: t.config.Connections, Logger: t.config.Logger,
-		Timeout: t.config.Timeout, Soft: t.config.Soft, Retransmits: t.config.Retransmits,
-	})
-	return err
+func (t *Transport) null() rpc.Procedure {
+	return rpc.Procedure{Program: t.config.Program, Version: t.config.Version}
 }
 
 // RoundTrip implements [rpc.Transport]. Besides a context's error, the cause may be an [*rpcrdma.Error],
@@ -162,13 +163,16 @@ func (t *Transport) RoundTrip(ctx context.Context, call *rpc.Call) (rpc.Result, 
 }
 
 // MaxPayload implements [rpc.Transport].
-func (t *Transport) MaxPayload() int { return t.sizes.maxPayload }
+func (t *Transport) MaxPayload() int { return int(t.endpoints.maxPayload.Load()) }
+
+// Paths implements [rpc.PathReporter].
+func (t *Transport) Paths() []rpc.PathStats { return t.calls.Paths() }
 
 // Lend implements [rpc.Lender]. It has buffers only in FRMR mode on a device with memory windows.
-func (t *Transport) Lend(size int) []byte { return t.factory.Lend(size) }
+func (t *Transport) Lend(size int) []byte { return t.endpoints.lend(size) }
 
 // Reclaim implements [rpc.Lender].
-func (t *Transport) Reclaim(b []byte) bool { return t.factory.Reclaim(b) }
+func (t *Transport) Reclaim(b []byte) bool { return t.endpoints.reclaim(b) }
 
 // Close implements [rpc.Transport].
 func (t *Transport) Close() error {
@@ -176,7 +180,10 @@ func (t *Transport) Close() error {
 		if t.calls != nil {
 			t.closeErr = t.calls.Close()
 		}
-		t.closeErr = errors.Join(t.closeErr, closeAll(t.factory, t.memory, t.pd))
+		for i := range t.lanes {
+			t.endpoints.detach(&t.lanes[i])
+		}
+		t.closeErr = errors.Join(t.closeErr, t.endpoints.close())
 	})
 	return t.closeErr
 }

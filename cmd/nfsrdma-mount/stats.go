@@ -12,6 +12,7 @@ import (
 	"github.com/nfsrdma/nfsrdma"
 	"github.com/nfsrdma/nfsrdma/internal/fusefs"
 	"github.com/nfsrdma/nfsrdma/nfs"
+	"github.com/nfsrdma/nfsrdma/rpc"
 	"github.com/nfsrdma/nfsrdma/xprt"
 )
 
@@ -24,7 +25,8 @@ type mountReport struct {
 	ReadSize  int           `json:"rsize"`
 	WriteSize int           `json:"wsize"`
 	// Transport is nil over TCP.
-	Transport *xprt.Stats `json:"transport,omitempty"`
+	Transport *xprt.Stats     `json:"transport,omitempty"`
+	Paths     []rpc.PathStats `json:"paths"`
 	nfs.Stats
 }
 
@@ -33,6 +35,9 @@ func (r mountRequest) report(client *nfs.Client) *mountReport {
 	report.ReadSize, report.WriteSize = client.Sizes()
 	if stats, ok := nfsrdma.StatsOf(client.Transport()); ok {
 		report.Proto, report.Transport = nfsrdma.RDMA, &stats
+	}
+	if paths, ok := client.Transport().(rpc.PathReporter); ok {
+		report.Paths = paths.Paths()
 	}
 	return report
 }
@@ -88,6 +93,9 @@ func (a *app) printReport(r *mountReport) {
 	if r.Transport != nil {
 		a.printTransport(r.Transport)
 	}
+	for _, p := range r.Paths {
+		a.printLine("Path           %s", describePath(p))
+	}
 	const row = "%-12s %10v %8v %10v %10v"
 	milliseconds := func(d time.Duration) string { return fmt.Sprintf("%.3f", d.Seconds()*1000) }
 	a.printLine("")
@@ -97,6 +105,21 @@ func (a *app) printReport(r *mountReport) {
 			a.printLine(row, p.Name, p.Calls, p.Errors, milliseconds(p.MeanLatency), milliseconds(p.MaxLatency))
 		}
 	}
+}
+
+func describePath(p rpc.PathStats) string {
+	text, state := p.Path.String(), "up"
+	if p.Device != "" {
+		text += " on " + p.Device
+	}
+	if p.Live == 0 {
+		state = "down"
+	}
+	text += fmt.Sprintf(": %s, %d of %d connections, %d lost, %d replies", state, p.Live, p.Connections, p.Losses, p.Replies)
+	if p.Error != "" {
+		text += "; " + p.Error
+	}
+	return text
 }
 
 func (a *app) printTransport(t *xprt.Stats) {

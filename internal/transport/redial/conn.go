@@ -1,13 +1,21 @@
-// Package redial makes a lasting transport out of connections that fail. It assigns XIDs, reconnects with backoff,
-// resends, and applies hard, soft, timeo and retrans, for RDMA and TCP alike.
+// Package redial makes a lasting transport out of connections that fail. It assigns XIDs, picks a connection for each
+// try of a call, reconnects with backoff, resends, and applies hard, soft, timeo and retrans, for RDMA and TCP alike.
+//
+// A path is a server address, and perhaps a local one. A lane is one of the nconnect connections, together with those
+// that replace it. Lanes are shared out over the paths, and paths that are left over are spares.
 package redial
 
 import (
+	"cmp"
 	"context"
+	"encoding/binary"
 	"errors"
+	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"time"
 
+	"github.com/nfsrdma/nfsrdma/internal/transport/plaincall"
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
 
@@ -18,6 +26,12 @@ type Conn interface {
 	// It returns ErrInterrupted if ctx or the connection ends first; any other error is final for the call.
 	// sent is whether the server may have seen the call.
 	RoundTrip(ctx context.Context, call *rpc.Call, timeout time.Duration) (result rpc.Result, sent bool, err error)
+	// Probe is RoundTrip for a small call that must not wait behind others. If it cannot be sent at once, it fails.
+	Probe(ctx context.Context, call *rpc.Call, timeout time.Duration) (result rpc.Result, sent bool, err error)
+	// Abort ends the connection for the given reason, unless it has ended. Close must still follow.
+	Abort(reason error)
+	// Device names the RDMA device that the connection uses, if any.
+	Device() string
 	// Done is closed when the connection ends.
 	Done() <-chan struct{}
 	// Err returns nil until the connection ends, and then the reason.
@@ -35,17 +49,54 @@ var (
 	ErrCancelCost = errors.New("a cancelled call cost the connection")
 )
 
-// Config describes a Transport. Only Dial is required.
+// An Attempt describes one dial.
+type Attempt struct {
+	// Lane is numbered from 0. The attempts of one lane never overlap, and each follows the Close of its last Conn.
+	Lane int
+	Path rpc.Path
+	// Timeout is the time to allow for the handshake.
+	Timeout time.Duration
+}
+
+// An AdmitFunc makes calls on a new connection, before any other call may use it. An error leaves the connection out.
+type AdmitFunc = func(ctx context.Context, roundTrip func(context.Context, *rpc.Call) (rpc.Result, error)) error
+
+// Config describes a Transport. Dial and Paths are required.
 type Config struct {
-	// Dial makes the connection of one lane, numbered from 0.
-	Dial func(ctx context.Context, lane int) (Conn, error)
+	Dial  func(context.Context, Attempt) (Conn, error)
+	Paths []rpc.Path
 	// Lanes is the number of connections (nconnect). The default is 1.
 	Lanes int
+	// Null is the procedure that probes a quiet connection. Without it, only Timeout shows that one is dead.
+	Null rpc.Procedure
+	// Admit may be nil.
+	Admit AdmitFunc
 	// Timeout is timeo: the wait for a reply, which grows by as much with each expiry. The default is 60 s.
 	Timeout time.Duration
 	// Soft makes a call give up, with an error that matches syscall.EIO, after Retransmits further tries' worth of time.
 	Soft        bool
 	Retransmits int
-	// Logger is told when the server stops and starts answering. The default discards.
+	// Logger is told when the server, or a path, stops and starts answering. The default discards.
 	Logger *slog.Logger
+}
+
+// CallNull calls a program's NULL procedure on a new connection, to see that the server answers.
+func CallNull(ctx context.Context, conn Conn, null rpc.Procedure, timeout time.Duration) error {
+	err := plaincall.Null(ctx, null.Program, null.Version, sendOnce(conn, timeout))
+	if _, refused := errors.AsType[*rpc.AuthError](err); err == nil || refused {
+		return nil // The program's own calls may carry a credential that the server accepts.
+	}
+	return fmt.Errorf("first call (NULL): %w", err)
+}
+
+// sendOnce returns a function that makes calls on conn alone. An interrupted call fails with the cause.
+func sendOnce(conn Conn, timeout time.Duration) plaincall.RoundTrip {
+	return func(ctx context.Context, call *rpc.Call) (rpc.Result, error) {
+		binary.BigEndian.PutUint32(call.Head, rand.Uint32())
+		result, _, err := conn.RoundTrip(ctx, call, timeout)
+		if errors.Is(err, ErrInterrupted) {
+			err = cmp.Or(ctx.Err(), conn.Err(), err)
+		}
+		return result, err
+	}
 }

@@ -3,134 +3,143 @@ package redial
 import (
 	"context"
 	"errors"
-	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
+// pathRetryInterval is the longest pause between dials when there are several paths. Any may soon be the only one.
+const pathRetryInterval = time.Second
+
 // A lane is one of the nconnect connections, and the connections that replace it. The lane's own goroutine dials, so
-// that one caller's cancellation cannot fail another's wait. It dials only while a call waits, so that a connection
-// which the server closed for being idle stays closed.
+// that one caller's cancellation cannot fail another's wait. With one path it dials only after a call has found it
+// down, so that a connection which the server closed for being idle stays closed.
 type lane struct {
 	transport *Transport
-	dial      func(context.Context) (Conn, error)
-	// wanted holds a value while a call waits for a connection.
+	index     int
+	// wanted holds a value when a call has found the lane down since its last dial.
 	wanted chan struct{}
-	// closeErr is the first error from closing a connection. Only run writes it.
+	// conn is the latest connection, which may have ended, or nil before the first. It changes under mu.
+	conn atomic.Pointer[connection]
+
+	// Only the goroutine that dials uses these.
+	// failures counts the dials that have failed in a row, and timeouts those of them that ran out of time.
+	failures, timeouts int
+	// closeErr is the first error from closing a connection.
 	closeErr error
 
-	mu sync.Mutex
-	// conn is the latest connection, which may have ended.
-	conn Conn
+	mu   sync.Mutex
+	path *path
 	// dialErr is the error of the latest dial.
 	dialErr error
-	// dialed is closed and replaced after each dial, to wake the calls that wait.
-	dialed chan struct{}
+	// cancelDial ends the dial that is under way, if there is one.
+	cancelDial context.CancelFunc
 }
 
-func newLane(t *Transport, conn Conn, dial func(context.Context) (Conn, error)) *lane {
-	return &lane{transport: t, dial: dial, conn: conn, wanted: make(chan struct{}, 1), dialed: make(chan struct{})}
-}
-
-// await returns a live connection.
-func (l *lane) await(ctx context.Context, h *history) (Conn, error) {
-	for {
-		if err := l.transport.stopped(ctx, h); err != nil {
-			return nil, err
-		}
-		conn, dialed := l.current(h)
-		if conn != nil {
-			return conn, nil
-		}
-		giveUp := time.NewTimer(h.clamp(math.MaxInt64))
-		select {
-		case <-dialed:
-		case <-giveUp.C:
-		case <-ctx.Done():
-		case <-l.transport.closing.Done():
-		}
-		giveUp.Stop()
-	}
-}
-
-// current returns the connection if it is alive. Otherwise it asks for a dial, and returns a channel that is closed
-// when the dial has ended.
-func (l *lane) current(h *history) (Conn, <-chan struct{}) {
+func (l *lane) state() (_ *path, _ *connection, dialErr error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.conn.Err() == nil {
-		return l.conn, nil
+	return l.path, l.conn.Load(), l.dialErr
+}
+
+// want asks for a dial, unless the lane is up.
+func (l *lane) want() {
+	if len(l.wanted) > 0 {
+		return
 	}
-	if l.dialErr != nil {
-		h.last = l.dialErr
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.conn.Load().live() && len(l.wanted) == 0 {
+		l.wanted <- struct{}{}
 	}
-	select {
-	case l.wanted <- struct{}{}:
-	default:
+}
+
+// restartDial gives up a dial that may be waiting for an answer to a request which was lost.
+func (l *lane) restartDial() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.cancelDial != nil {
+		l.cancelDial()
 	}
-	return nil, l.dialed
 }
 
 // run is the lane's goroutine. It closes each connection before it dials the next, which may need the same pinned
 // memory and regions.
-func (l *lane) run(conn Conn) {
-	for ; conn != nil; conn = l.reconnect() {
-		select {
-		case <-conn.Done():
-		case <-l.transport.closing.Done():
-		}
-		if err := conn.Close(); l.closeErr == nil {
-			l.closeErr = err
-		}
+func (l *lane) run() {
+	if c := l.conn.Load(); c != nil {
+		l.closeWhenDone(c)
 	}
-}
-
-// reconnect returns the next connection, or nil once the transport closes.
-func (l *lane) reconnect() Conn {
-	t := l.transport
-	for failures := 0; l.pause(failures); failures++ {
-		conn, err := l.dial(t.closing)
-		if err == nil {
+	for t := l.transport; l.pause(); {
+		p, c, err := l.dial(t.closing)
+		if err != nil {
+			if !errors.Is(err, context.Canceled) {
+				t.logDown(p, err)
+			}
+			l.publish(nil, err)
+			continue
+		}
+		if l.conn.Load() != nil {
 			t.reconnects.Add(1)
-			t.outages.up()
-			l.publish(conn, nil)
-			return conn
 		}
-		if !errors.Is(err, context.Canceled) {
-			t.outages.down(err)
-		}
-		l.publish(nil, err)
+		t.logUp(p)
+		l.publish(c, nil)
+		l.closeWhenDone(c)
 	}
-	return nil
 }
 
-// pause waits out the backoff and then for a call that wants a connection. It returns false once the transport closes.
-func (l *lane) pause(failures int) bool {
-	closing := l.transport.closing
-	timer := time.NewTimer(backoff(failures))
-	defer timer.Stop()
+func (l *lane) closeWhenDone(c *connection) {
 	select {
-	case <-timer.C:
-	case <-closing.Done():
+	case <-c.Done():
+		c.path.losses.Add(1)
+		c.path.failure.Store(new(c.Err()))
+	case <-l.transport.closing.Done():
+	}
+	if errors.Is(c.Err(), errSilent) {
+		l.tryAnotherPath()
+	}
+	if err := c.Close(); l.closeErr == nil {
+		l.closeErr = err
+	}
+}
+
+// tryAnotherPath moves the lane to a spare path, if there is one.
+func (l *lane) tryAnotherPath() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.path = l.transport.spares.exchange(l.path)
+}
+
+// pause waits out the backoff and then for a reason to dial. It returns false once the transport closes.
+func (l *lane) pause() bool {
+	t := l.transport
+	wait := backoff(l.failures)
+	var retry <-chan time.Time
+	if t.multipath {
+		wait, retry = min(wait, pathRetryInterval), time.After(pathRetryInterval)
+	}
+	select {
+	case <-time.After(wait):
+	case <-t.closing.Done():
 	}
 	select {
 	case <-l.wanted:
-	case <-closing.Done():
+	case <-retry:
+	case <-t.closing.Done():
 	}
-	return closing.Err() == nil
+	return t.closing.Err() == nil
 }
 
-func (l *lane) publish(conn Conn, err error) {
+// publish makes the outcome of a dial known, and wakes the calls that wait.
+func (l *lane) publish(c *connection, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.dialErr = err; err == nil {
-		l.conn = conn
+		l.conn.Store(c)
 	}
 	// Calls that still need a dial ask again as they wake.
 	select {
 	case <-l.wanted:
 	default:
 	}
-	close(l.dialed)
-	l.dialed = make(chan struct{})
+	close(*l.transport.dialed.Swap(new(make(chan struct{}))))
 }

@@ -8,10 +8,11 @@ import (
 
 const outageLogInterval = time.Minute
 
-// An outageLog warns that the server is down, at most once in outageLogInterval. After each such warning it also logs
-// when the server is back.
+// An outageLog warns that the server or a path is down, at most once in outageLogInterval. After each such warning it
+// also logs when that is back.
 type outageLog struct {
-	logger *slog.Logger
+	logger                 *slog.Logger
+	downMessage, upMessage string
 
 	mu       sync.Mutex
 	warnedAt time.Time
@@ -23,7 +24,7 @@ func (o *outageLog) down(cause error) {
 	defer o.mu.Unlock()
 	if o.warnedAt.IsZero() || time.Since(o.warnedAt) >= outageLogInterval {
 		o.warnedAt, o.warned = time.Now(), true
-		o.logger.Warn("server not responding, still trying", "cause", cause)
+		o.logger.Warn(o.downMessage, "cause", cause)
 	}
 }
 
@@ -32,6 +33,6 @@ func (o *outageLog) up() {
 	defer o.mu.Unlock()
 	if o.warned {
 		o.warned = false
-		o.logger.Info("server reconnected")
+		o.logger.Info(o.upMessage)
 	}
 }

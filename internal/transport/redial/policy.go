@@ -1,6 +1,7 @@
 package redial
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"syscall"
@@ -16,7 +17,10 @@ const (
 	maxBackoff = 5 * time.Second
 )
 
-var errGaveUp = fmt.Errorf("%w: the server did not answer and the mount is soft", syscall.EIO)
+var (
+	errGaveUp   = fmt.Errorf("%w: the server did not answer and the mount is soft", syscall.EIO)
+	errNoResend = errors.New("the call got no reply and must not be sent twice")
+)
 
 // backoff returns the pause after so many failures in a row. Jitter keeps clients of one server from returning in step.
 func backoff(failures int) time.Duration {
@@ -60,6 +64,9 @@ type history struct {
 	sends, expiries, losses int
 	// last is the latest failure of a connection or a dial.
 	last error
+	// lost is the connection on which the call was last sent, and lostAt is when the call was ready to go again.
+	lost   *connection
+	lostAt time.Time
 }
 
 func (h *history) expired() bool { return !h.deadline.IsZero() && !time.Now().Before(h.deadline) }

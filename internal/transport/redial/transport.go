@@ -20,36 +20,51 @@ const DefaultTimeout = 60 * time.Second
 
 // A Transport spreads calls over its lanes, and sees each call through however many connections it takes.
 type Transport struct {
+	config  Config
 	policy  policy
+	paths   []*path
 	lanes   []*lane
+	spares  spares
 	outages outageLog
+	// multipath is whether there are several paths, and redundant whether there are several paths or several lanes.
+	multipath, redundant bool
+	watchdog             watchdog
 
 	xid, nextLane       atomic.Uint32
 	resends, reconnects atomic.Uint64
+	// dialed is closed and replaced after each dial, to wake the calls that wait.
+	dialed atomic.Pointer[chan struct{}]
 
 	closing context.Context
 	cancel  context.CancelFunc
-	running sync.WaitGroup // One goroutine for each lane.
+	running sync.WaitGroup // One goroutine for each lane, the watchdog and its probes.
 }
 
-// Dial connects every lane, trying each once.
+// Dial tries once to connect each lane, and succeeds if any connects. With several paths its error is a [*PathError].
 func Dial(ctx context.Context, config Config) (*Transport, error) {
+	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
 	t := &Transport{
-		policy:  policy{timeout: cmp.Or(config.Timeout, DefaultTimeout), soft: config.Soft, retransmits: config.Retransmits},
-		outages: outageLog{logger: cmp.Or(config.Logger, slog.New(slog.DiscardHandler))},
+		config: config, multipath: len(config.Paths) > 1, redundant: len(config.Paths) > 1 || config.Lanes > 1,
+		policy: policy{timeout: cmp.Or(config.Timeout, DefaultTimeout), soft: config.Soft, retransmits: config.Retransmits},
+		outages: outageLog{
+			logger: config.Logger, downMessage: "server not responding, still trying", upMessage: "server reconnected",
+		},
 	}
 	// The first XID is random, because a server's duplicate request cache is shared by all clients on a host.
 	t.xid.Store(rand.Uint32())
+	t.dialed.Store(new(make(chan struct{})))
 	t.closing, t.cancel = context.WithCancel(context.Background())
-	for i := range max(config.Lanes, 1) {
-		conn, err := config.Dial(ctx, i)
-		if err != nil {
-			_ = t.Close()
-			return nil, err
-		}
-		l := newLane(t, conn, func(ctx context.Context) (Conn, error) { return config.Dial(ctx, i) })
-		t.lanes = append(t.lanes, l)
-		t.running.Go(func() { l.run(conn) })
+	t.assignPaths()
+	if err := t.connectLanes(ctx); err != nil {
+		t.cancel()
+		return nil, err
+	}
+	for _, l := range t.lanes {
+		t.running.Go(l.run)
+	}
+	if t.redundant && config.Null.Program != 0 {
+		t.watchdog.busy = make(chan struct{}, 1)
+		t.running.Go(t.watch)
 	}
 	return t, nil
 }
@@ -59,15 +74,18 @@ func (t *Transport) RoundTrip(ctx context.Context, call *rpc.Call) (rpc.Result, 
 	if err := call.Validate(); err != nil {
 		return rpc.Result{}, &callError{reason: err}
 	}
-	binary.BigEndian.PutUint32(call.Head, t.xid.Add(1))
-	l := t.lanes[t.nextLane.Add(1)%uint32(len(t.lanes))]
+	t.assignXID(call)
+	if t.watchdog.busy != nil {
+		t.watchdog.addCall()
+		defer t.watchdog.calls.Add(-1)
+	}
 	h := t.policy.begin()
 	for {
-		conn, err := l.await(ctx, &h)
+		c, err := t.await(ctx, call, &h)
 		if err != nil {
 			return rpc.Result{}, h.fail(err)
 		}
-		result, sent, err := conn.RoundTrip(ctx, call, t.policy.replyTimeout(h.expiries))
+		result, sent, err := c.try(ctx, call, t.policy.replyTimeout(h.expiries))
 		if sent {
 			if h.sends++; h.sends > 1 {
 				t.resends.Add(1)
@@ -80,26 +98,37 @@ func (t *Transport) RoundTrip(ctx context.Context, call *rpc.Call) (rpc.Result, 
 			h.last = nil
 			return rpc.Result{}, h.fail(err)
 		}
-		if err := t.afterInterruption(ctx, &h, conn.Err(), sent); err != nil {
+		if err := t.afterInterruption(ctx, call, &h, c, sent); err != nil {
 			return rpc.Result{}, h.fail(err)
 		}
 	}
 }
 
+func (t *Transport) assignXID(call *rpc.Call) { binary.BigEndian.PutUint32(call.Head, t.xid.Add(1)) }
+
 // afterInterruption decides what follows an interrupted try. It returns nil if the call is to be tried again, and first
 // pauses if the call keeps losing connections.
-func (t *Transport) afterInterruption(ctx context.Context, h *history, lost error, sent bool) error {
+func (t *Transport) afterInterruption(ctx context.Context, call *rpc.Call, h *history, c *connection, sent bool) error {
 	if t.closing.Err() != nil {
 		return net.ErrClosed
 	}
+	lost := c.Err()
 	if lost != nil {
 		h.last = lost
 	}
-	if err := t.stopped(ctx, h); err != nil || !sent || errors.Is(lost, ErrCancelCost) {
+	if err := t.stopped(ctx, h); err != nil || !sent {
 		return err
 	}
-	t.outages.down(lost)
-	if errors.Is(lost, ErrTimeout) {
+	h.lost, h.lostAt = c, time.Now()
+	if !errors.Is(lost, ErrCancelCost) && c.lane.conn.Load() == c {
+		t.logDown(c.path, lost)
+	}
+	switch {
+	case call.NoResend:
+		return errNoResend
+	case errors.Is(lost, ErrCancelCost), errors.Is(lost, errSilent):
+		return nil
+	case errors.Is(lost, ErrTimeout):
 		h.expiries++
 		return nil
 	}
@@ -112,6 +141,7 @@ func (t *Transport) afterInterruption(ctx context.Context, h *history, lost erro
 	case <-ctx.Done():
 	case <-t.closing.Done():
 	}
+	h.lostAt = time.Now()
 	return nil
 }
 

@@ -252,6 +252,13 @@ func (c *conn) end(reason error) {
 	_ = c.socket.Close()
 }
 
+// Probe is RoundTrip, since no call waits for a credit over TCP.
+func (c *conn) Probe(ctx context.Context, call *rpc.Call, timeout time.Duration) (rpc.Result, bool, error) {
+	return c.RoundTrip(ctx, call, timeout)
+}
+
+func (c *conn) Abort(reason error)    { c.end(reason) }
+func (*conn) Device() string          { return "" }
 func (c *conn) Done() <-chan struct{} { return c.done }
 
 func (c *conn) Err() error {

@@ -10,6 +10,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/nfsrdma/nfsrdma/rpc"
 )
 
 // A SourcePort says which local ports a connection may come from.
@@ -37,9 +39,9 @@ type dialer struct {
 	lastPort int
 }
 
-func (d *dialer) dial(ctx context.Context, address string, policy SourcePort) (*net.TCPConn, error) {
+func (d *dialer) dial(ctx context.Context, path rpc.Path, policy SourcePort) (*net.TCPConn, error) {
 	socket, err := pickPort(d.lastPort, policy, func(port int) (*net.TCPConn, error) {
-		return dialFrom(ctx, port, address)
+		return dialFrom(ctx, port, path)
 	})
 	if err != nil {
 		return nil, err
@@ -88,10 +90,10 @@ func portTaken(err error) bool {
 
 func portForbidden(err error) bool { return errors.Is(err, fs.ErrPermission) }
 
-func dialFrom(ctx context.Context, port int, address string) (*net.TCPConn, error) {
+func dialFrom(ctx context.Context, port int, path rpc.Path) (*net.TCPConn, error) {
 	// Even port 0 is bound first. A port that connect picks may be shared with other sockets, and then cannot be bound again.
-	d := net.Dialer{LocalAddr: &net.TCPAddr{Port: port}, Control: reuseAddress}
-	socket, err := d.DialContext(ctx, "tcp", address)
+	local := &net.TCPAddr{IP: path.Local.AsSlice(), Port: port, Zone: path.Local.Zone()}
+	socket, err := (&net.Dialer{LocalAddr: local, Control: reuseAddress}).DialContext(ctx, "tcp", path.Server)
 	if err != nil {
 		return nil, err
 	}

@@ -9,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/nfsrdma/nfsrdma/rpc"
 )
 
 func TestChoiceOfSourcePort(t *testing.T) {
@@ -94,7 +96,7 @@ func TestRedialKeepsItsPortOnABusyHost(t *testing.T) {
 		var ports [2]int
 		address := listen().Addr().String()
 		for i := range ports {
-			socket, err := d.dial(t.Context(), address, AnyPort)
+			socket, err := d.dial(t.Context(), rpc.Path{Server: address}, AnyPort)
 			require.NoError(t, err)
 			require.NoError(t, errors.Join(socket.SetLinger(0), socket.Close()))
 			ports[i] = d.lastPort

@@ -24,7 +24,7 @@ func TestCancellingTheCallerThatTriggeredAReconnectFailsNoOther(t *testing.T) {
 	var lane dialer
 	var dials atomic.Int32
 	redialing, proceed := make(chan struct{}), make(chan struct{})
-	transport, err := redial.Dial(t.Context(), redial.Config{Dial: func(ctx context.Context, _ int) (redial.Conn, error) {
+	dial := func(ctx context.Context, a redial.Attempt) (redial.Conn, error) {
 		if dials.Add(1) == 2 {
 			close(redialing)
 			select {
@@ -32,12 +32,13 @@ func TestCancellingTheCallerThatTriggeredAReconnectFailsNoOther(t *testing.T) {
 			case <-ctx.Done():
 			}
 		}
-		socket, err := lane.dial(ctx, address, AnyPort)
+		socket, err := lane.dial(ctx, a.Path, AnyPort)
 		if err != nil {
 			return nil, err
 		}
 		return newConn(socket), nil
-	}})
+	}
+	transport, err := redial.Dial(t.Context(), redial.Config{Dial: dial, Paths: []rpc.Path{{Server: address}}})
 	require.NoError(t, err)
 	defer transport.Close()
 	launch := func(ctx context.Context) <-chan error {

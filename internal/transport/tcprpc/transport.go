@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/nfsrdma/nfsrdma/internal/transport/redial"
+	"github.com/nfsrdma/nfsrdma/rpc"
 )
 
 const (
@@ -25,8 +26,11 @@ const (
 type Config struct {
 	// SourcePort says which local ports the connections may come from.
 	SourcePort SourcePort
+	// Null is the program's NULL procedure. If it is set, a connection is used only once it has answered that.
+	Null rpc.Procedure
 	// Connections is nconnect. It and the fields below have the meanings and defaults of [redial.Config].
 	Connections int
+	Admit       redial.AdmitFunc
 	Timeout     time.Duration
 	Soft        bool
 	Retransmits int
@@ -38,15 +42,30 @@ type Transport struct{ *redial.Transport }
 
 // Dial connects to a host:port address. It tries once, and the context bounds only the connecting.
 func Dial(ctx context.Context, address string, config Config) (*Transport, error) {
+	return DialPaths(ctx, []rpc.Path{{Server: address}}, config)
+}
+
+// DialPaths is like [Dial], but shares the connections out over paths. It succeeds if any of them is made.
+func DialPaths(ctx context.Context, paths []rpc.Path, config Config) (*Transport, error) {
 	lanes := make([]dialer, max(config.Connections, 1))
 	t, err := redial.Dial(ctx, redial.Config{
-		Dial: func(ctx context.Context, lane int) (redial.Conn, error) {
-			socket, err := lanes[lane].dial(ctx, address, config.SourcePort)
+		Dial: func(ctx context.Context, a redial.Attempt) (redial.Conn, error) {
+			socket, err := lanes[a.Lane].dial(ctx, a.Path, config.SourcePort)
 			if err != nil {
 				return nil, err
 			}
-			return newConn(socket), nil
+			c := newConn(socket)
+			if config.Null.Program != 0 {
+				if err := redial.CallNull(ctx, c, config.Null, max(config.Timeout, redial.DefaultTimeout)); err != nil {
+					_ = c.Close()
+					return nil, err
+				}
+			}
+			return c, nil
 		},
+		Paths:       paths,
+		Null:        config.Null,
+		Admit:       config.Admit,
 		Lanes:       len(lanes),
 		Timeout:     config.Timeout,
 		Soft:        config.Soft,

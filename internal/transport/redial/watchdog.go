@@ -1,0 +1,150 @@
+package redial
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/nfsrdma/nfsrdma/internal/transport/plaincall"
+	"github.com/nfsrdma/nfsrdma/rpc"
+)
+
+// The watchdog tells a dead path from a slow call. It calls NULL on a connection that has gone quiet, and on all the
+// others. A server that is only slow with one call answers that. A server that is stalled as a whole answers on no
+// connection, and then none is ended.
+//
+// It counts ticks and reads no clock, so that time for which this process was suspended counts against no connection.
+const (
+	tick = 250 * time.Millisecond
+	// A connection that owes a reply for quietTicks is probed.
+	quietTicks = 4
+	// It is ended when its probe has waited for probeTicks, and others have answered in witnessTicks of those.
+	probeTicks, witnessTicks = 8, 4
+	// When no connection has answered for stalledTicks, not even a probe, dials that are under way start afresh.
+	stalledTicks = quietTicks + 2
+)
+
+var errSilent = errors.New("no reply, not even to NULL")
+
+type watchdog struct {
+	// calls counts the calls that have not returned. The watchdog sleeps while there are none.
+	calls atomic.Int32
+	// busy wakes it. It is nil in a transport without a watchdog.
+	busy chan struct{}
+}
+
+func (w *watchdog) addCall() {
+	if w.calls.Add(1) == 1 {
+		select {
+		case w.busy <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// silence is what the watchdog knows of one connection since its latest reply.
+type silence struct {
+	// probing is whether a probe is out. The probe's goroutine clears it.
+	probing atomic.Bool
+	// These count the ticks in which the connection owed a reply, in which that was a probe's, and in which it was
+	// overdue while another connection answered.
+	quiet, probed, witnessed int
+}
+
+// watch is the watchdog's goroutine.
+func (t *Transport) watch() {
+	for stalled := 0; ; {
+		if t.watchdog.calls.Load() == 0 {
+			stalled = 0
+			select {
+			case <-t.watchdog.busy:
+			case <-t.closing.Done():
+			}
+		}
+		select {
+		case <-time.After(tick):
+		case <-t.closing.Done():
+			return
+		}
+		if t.checkConnections() {
+			stalled = 0
+		} else if stalled++; stalled == stalledTicks && t.multipath {
+			for _, l := range t.lanes {
+				l.restartDial()
+			}
+		}
+	}
+}
+
+// checkConnections does the work of one tick, and reports whether any connection has answered in it.
+func (t *Transport) checkConnections() (answered bool) {
+	var live, silent []*connection
+	for _, l := range t.lanes {
+		c := l.conn.Load()
+		if !c.live() {
+			continue
+		}
+		live = append(live, c)
+		if c.heard.Swap(false) {
+			answered = true
+			c.silence.quiet, c.silence.probed, c.silence.witnessed = 0, 0, 0
+			c.abandoned.Store(false)
+			c.suspect.Store(false)
+		} else if c.calls.Load() > 0 || c.abandoned.Load() || c.silence.probing.Load() {
+			silent = append(silent, c)
+		}
+	}
+	overdue := false
+	for _, c := range silent {
+		// A spare path has no connection that could answer, so it is taken to work.
+		overdue = t.countSilence(c, answered || t.spares.perLane > 0) || overdue
+	}
+	if overdue {
+		for _, c := range live {
+			t.probe(c)
+		}
+		for _, l := range t.lanes {
+			l.want()
+		}
+	}
+	return answered
+}
+
+// countSilence notes a tick in which c owed a reply and gave none, and reports whether that is overdue. A connection
+// with no credit for a probe is avoided but never ended, since it may be busy with a slow call.
+func (t *Transport) countSilence(c *connection, othersWork bool) (overdue bool) {
+	s := &c.silence
+	probing := s.probing.Load()
+	if s.quiet++; probing {
+		s.probed++
+	}
+	if othersWork && s.quiet > quietTicks+1 {
+		s.witnessed++
+		c.suspect.Store(true)
+	}
+	if probing && s.probed >= probeTicks && s.witnessed >= witnessTicks {
+		c.Abort(errSilent)
+		t.logDown(c.path, errSilent)
+	}
+	return s.quiet >= quietTicks
+}
+
+// probe calls NULL on c in the background, unless a probe is out already.
+func (t *Transport) probe(c *connection) {
+	if c.silence.probing.Swap(true) {
+		return
+	}
+	roundTrip := func(ctx context.Context, call *rpc.Call) (rpc.Result, error) {
+		t.assignXID(call)
+		result, _, err := c.Probe(ctx, call, maxReplyTimeout)
+		if err == nil {
+			c.heard.Store(true)
+		}
+		return result, err
+	}
+	t.running.Go(func() {
+		defer c.silence.probing.Store(false)
+		_ = plaincall.Null(t.closing, t.config.Null.Program, t.config.Null.Version, roundTrip) // Any reply will do.
+	})
+}
