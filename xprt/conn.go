@@ -27,6 +27,7 @@ const minNullTimeout = 5 * time.Second
 // The lock order is post, then mu.
 type conn struct {
 	*Transport
+	lane     *lane
 	endpoint *endpoint
 	sizes    sizes
 	cq       verbs.CompletionQueue
@@ -63,11 +64,11 @@ type conn struct {
 // open makes a connection with the given sizes, and checks that the server answers on it.
 func (t *Transport) open(ctx context.Context, a redial.Attempt, s sizes) (*conn, error) {
 	l := &t.lanes[a.Lane]
-	c := &conn{Transport: t, endpoint: l.endpoint, sizes: s, done: make(chan struct{}), unanswered: map[uint32]*slot{}}
+	c := &conn{Transport: t, lane: l, endpoint: l.endpoint, sizes: s, done: make(chan struct{}), unanswered: map[uint32]*slot{}}
 	c.endpoint.connections.Add(1)
-	err := c.allocate(l, t.firstVector+a.Lane)
+	err := c.allocate(t.firstVector + a.Lane)
 	if err == nil {
-		err = c.dial(ctx, a, l)
+		err = c.dial(ctx, a)
 	}
 	if err == nil {
 		c.running.Go(c.monitor)
@@ -75,6 +76,7 @@ func (t *Transport) open(ctx context.Context, a redial.Attempt, s sizes) (*conn,
 		err = redial.CallNull(ctx, c, t.null(), max(t.config.Timeout, minNullTimeout))
 	}
 	if err != nil {
+		c.fail(err)
 		_ = c.Close() // The first error is the one to report.
 		return nil, err
 	}
@@ -82,7 +84,7 @@ func (t *Transport) open(ctx context.Context, a redial.Attempt, s sizes) (*conn,
 	return c, nil
 }
 
-func (c *conn) allocate(l *lane, vector int) (err error) {
+func (c *conn) allocate(vector int) (err error) {
 	sizes := &c.sizes
 	if c.cq, err = c.endpoint.device.CreateCQ(verbs.CQConfig{Depth: sizes.cqDepth(), Vector: vector, Handle: c.handle}); err != nil {
 		return err
@@ -90,8 +92,8 @@ func (c *conn) allocate(l *lane, vector int) (err error) {
 	if c.strategy, err = c.endpoint.factory.New(sizes.segments); err != nil {
 		return err
 	}
-	buffers := l.buffers[:sizes.slots()]
-	c.receives = l.buffers[sizes.slots():][:sizes.receiveDepth()]
+	buffers := c.lane.buffers[:sizes.slots()]
+	c.receives = c.lane.buffers[sizes.slots():][:sizes.receiveDepth()]
 	c.slots = make([]slot, len(buffers))
 	pads := make([]byte, 4*len(c.slots))
 	for i := range c.slots {
@@ -104,20 +106,20 @@ func (c *conn) allocate(l *lane, vector int) (err error) {
 	return nil
 }
 
-func (c *conn) dial(ctx context.Context, a redial.Attempt, l *lane) (err error) {
+func (c *conn) dial(ctx context.Context, a redial.Attempt) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, a.Timeout) // A server that is booting may accept and then say nothing.
 	defer cancel()
 	inline := c.sizes.inline
 	ours := rpcrdma.PrivateData{SendSize: inline, ReceiveSize: inline, RemoteInvalidation: c.sizes.limits.RemoteInvalidation}
 	c.qp, err = c.endpoint.pd.Dial(ctx, a.Path.Server, verbs.QPConfig{
 		CQ: c.cq, SendDepth: c.sizes.sendDepth(), ReceiveDepth: c.sizes.receiveDepth(),
-		PrivateData: ours.Append(nil), InboundReads: c.endpoint.attributes.MaxReads, LocalAddr: a.Path.Local, LocalPort: l.lastPort,
+		PrivateData: ours.Append(nil), InboundReads: c.endpoint.attributes.MaxReads, LocalAddr: a.Path.Local, LocalPort: c.lane.lastPort,
 	})
 	if err != nil {
 		return err
 	}
 	if bound, ok := c.qp.(verbs.PortReporter); ok {
-		l.lastPort = bound.LocalPort()
+		c.lane.lastPort = bound.LocalPort()
 	}
 	c.polling.poller, _ = c.qp.(verbs.Poller)
 	theirs, _ := rpcrdma.ParsePrivateData(c.qp.Peer().PrivateData)
@@ -225,5 +227,9 @@ func (c *conn) Close() error {
 	c.fail(net.ErrClosed)
 	c.running.Wait()
 	c.endpoint.connections.Add(-1)
-	return closeAll(c.strategy, c.qp, c.cq)
+	err := closeAll(c.strategy, c.qp, c.cq)
+	if errors.Is(c.Err(), verbs.ErrDeviceRemoved) {
+		c.endpoints.retire(c.lane)
+	}
+	return err
 }

@@ -100,10 +100,12 @@ func (es *endpoints) route(ctx context.Context, path rpc.Path) (string, error) {
 	return config.Router.Route(ctx, path.Local, server.Addr())
 }
 
-// attach gives l the endpoint through which path leads now, and memory there. If no route is found, l keeps what it has.
+// attach gives l the endpoint through which path leads now, and memory there.
 func (es *endpoints) attach(ctx context.Context, l *lane, path rpc.Path) error {
 	name, err := es.route(ctx, path)
 	if err != nil {
+		// The device may be about to go, and some drivers wait with that until it is closed.
+		es.detach(l)
 		return err
 	}
 	es.mu.Lock()
@@ -121,7 +123,7 @@ func (es *endpoints) attach(ctx context.Context, l *lane, path rpc.Path) error {
 	}
 	l.endpoint.lanes++
 	if err = l.pinMemory(); err != nil {
-		l.endpoint.removed = errors.Is(err, verbs.ErrDeviceRemoved)
+		l.endpoint.removed = l.endpoint.removed || errors.Is(err, verbs.ErrDeviceRemoved)
 		es.detachLocked(l)
 	}
 	return err

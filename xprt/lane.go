@@ -42,14 +42,13 @@ func (t *Transport) connect(ctx context.Context, a redial.Attempt) (redial.Conn,
 		switch {
 		case err == nil:
 			return c, nil
+		case l.endpoint == nil: // The device has gone.
+			return nil, err
 		case errors.Is(err, verbs.ErrStaleConnection) && stale < maxStaleRejects:
 			stale++
 		case errors.Is(err, verbs.ErrExhausted) && s.credits > 1:
 			// The queues are deeper than the adapter can make, whatever it reports, or others hold the locked memory.
 			s.credits /= 2
-		case errors.Is(err, verbs.ErrDeviceRemoved):
-			t.endpoints.retire(l)
-			return nil, err
 		default:
 			return nil, err
 		}

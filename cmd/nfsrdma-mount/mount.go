@@ -153,6 +153,11 @@ func (a *app) serveMount(ctx context.Context, r mountRequest, log *mountLog) err
 	}
 	if err == nil {
 		logger.Info("mounted", "source", r.operand)
+		if paths := r.report(client).Paths; len(paths) > 1 {
+			for _, p := range paths {
+				logger.Info("path", "state", describePath(p))
+			}
+		}
 		waitForUnmount(ctx, server)
 	}
 	if err = errors.Join(err, server.Unmount(), client.Close()); err != nil {

@@ -86,11 +86,6 @@ func (t *Transport) logFirstDials() {
 			t.logDown(p, *failure)
 		}
 	}
-	for _, s := range t.Paths() {
-		if s.Live > 0 && t.multipath {
-			t.config.Logger.Info("path up", "path", s.String())
-		}
-	}
 }
 
 // firstFailure returns the error of the first path that was refused, which got furthest, or else of the first path.
