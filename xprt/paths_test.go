@@ -1,0 +1,291 @@
+package xprt_test
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/nfsrdma/nfsrdma/reg"
+	"github.com/nfsrdma/nfsrdma/reg/frmr"
+	"github.com/nfsrdma/nfsrdma/rpc"
+	"github.com/nfsrdma/nfsrdma/sim/harness"
+	"github.com/nfsrdma/nfsrdma/verbs"
+	"github.com/nfsrdma/nfsrdma/xprt"
+)
+
+// failoverTime is the most that a call may wait while a path works.
+const failoverTime = 5 * time.Second
+
+// newCluster returns a harness whose nodes all have the echo program. It has not dialled yet.
+func newCluster(t *testing.T, config harness.Config, nodes int) *harness.Harness {
+	config.Nodes = nodes
+	h := harness.New(t, config)
+	for _, node := range h.Nodes {
+		node.Handle(echoProcedure.Program, echoProcedure.Version, serveEcho)
+	}
+	return h
+}
+
+func pathsOf(transport rpc.Transport) []rpc.PathStats { return transport.(rpc.PathReporter).Paths() }
+
+func liveOn(transport rpc.Transport) (live []int) {
+	for _, p := range pathsOf(transport) {
+		live = append(live, p.Live)
+	}
+	return live
+}
+
+// answeredBy makes a call that asks for a server address or has an affinity, and returns the address that answered.
+func answeredBy(t *testing.T, transport rpc.Transport, server rpc.ServerID, affinity uint64) rpc.ServerID {
+	call := newEcho(0, 0, 0)
+	call.Server, call.Affinity = server, affinity
+	result, err := transport.RoundTrip(t.Context(), &call.Call)
+	require.NoError(t, err)
+	return result.Server
+}
+
+func TestNoCallWaitsForAConnectionThatCannotBeMadeAgain(t *testing.T) {
+	eachBubble(t, func(t *testing.T, config harness.Config) {
+		config.Options.Connections = 2
+		h, transport := start(t, config)
+		rejects := h.Inject(harness.FailDial(verbs.ErrRejected), harness.Trigger{Times: harness.Always})
+		h.Inject(harness.CutBeforeReply(), harness.Trigger{})
+		began := time.Now()
+		require.NoError(t, repeat(t.Context(), transport, chunked(), 20))
+		assert.Zero(t, time.Since(began))
+		assert.Positive(t, rejects.Fired())
+		assert.Equal(t, []int{1}, liveOn(transport))
+
+		rejects.Stop()
+		for range 10 {
+			time.Sleep(time.Second)
+			require.NoError(t, chunked().do(t.Context(), transport))
+		}
+		assert.Equal(t, []int{2}, liveOn(transport))
+	})
+}
+
+func TestSilentPathsAreLeftAndTakenBack(t *testing.T) {
+	// With many callers, every credit of a silent connection is taken but the one that is kept for a probe.
+	for _, callers := range []int{4, 100} {
+		eachBubble(t, func(t *testing.T, config harness.Config) {
+			config.Server.Credits = 2
+			log := logTo(&config)
+			h := newCluster(t, config, 4)
+			transport := h.Transport()
+			restores := []func(){h.Nodes[0].Silence(), h.Nodes[1].Silence(), h.Nodes[3].Silence()}
+			began := time.Now()
+			require.NoError(t, concurrently(callers, func(int) error { return repeat(t.Context(), transport, chunked(), 4) })())
+			assert.Greater(t, time.Since(began), time.Second, "some call met the silence")
+			assert.Less(t, time.Since(began), failoverTime)
+			assert.Equal(t, []int{0, 0, 1, 0}, liveOn(transport))
+			assert.Equal(t, 3, log.count("path down"))
+			assert.Equal(t, 1, log.count(h.Nodes[3].Address))
+			assert.Zero(t, log.count("server not responding"))
+
+			time.Sleep(time.Hour)
+			assert.NotEmpty(t, pathsOf(transport)[0].Error)
+			for _, restore := range restores {
+				restore()
+			}
+			time.Sleep(failoverTime)
+			assert.Equal(t, []int{1, 1, 1, 1}, liveOn(transport), "no call is needed for that")
+			assert.Equal(t, 3, log.count("path up"))
+			assert.Empty(t, pathsOf(transport)[0].Error)
+		})
+	}
+}
+
+func TestSlowCallIsNotADeadPath(t *testing.T) {
+	for _, credits := range []int{1, 2, 64} {
+		inBubble(t, reg.FRMR, func(t *testing.T, config harness.Config) {
+			config.Server.Credits = credits
+			h := newCluster(t, config, 2)
+			transport := h.Transport()
+			slow := h.Inject(harness.DelayCall(50*time.Second), harness.Trigger{})
+			done := launch(t.Context(), transport, chunked())
+			for synctest.Wait(); len(done) == 0; time.Sleep(100 * time.Millisecond) {
+				began := time.Now()
+				require.NoError(t, chunked().do(t.Context(), transport))
+				require.Zero(t, time.Since(began), "other calls take the other connection")
+			}
+			require.NoError(t, <-done)
+			assert.Equal(t, 1, slow.Fired())
+			assert.Zero(t, h.Stats().Resends+h.Stats().Reconnects, "with %d credits", credits)
+		})
+	}
+}
+
+func TestServerThatStallsAsAWholeLosesNoConnection(t *testing.T) {
+	inBubble(t, reg.FRMR, func(t *testing.T, config harness.Config) {
+		h := newCluster(t, config, 2)
+		transport := h.Transport()
+		first, second := h.Nodes[0].Silence(), h.Nodes[1].Silence()
+		wait := concurrently(4, func(int) error { return chunked().do(t.Context(), transport) })
+		time.Sleep(30 * time.Second)
+		first()
+		time.Sleep(400 * time.Millisecond)
+		second()
+		require.NoError(t, wait())
+		assert.Zero(t, h.Stats().Resends+h.Stats().Reconnects)
+	})
+}
+
+func TestDialThatHangsIsRestartedWhenItsPathIsNeeded(t *testing.T) {
+	inBubble(t, reg.FRMR, func(t *testing.T, config harness.Config) {
+		h := newCluster(t, config, 2)
+		transport := h.Transport()
+		hung := h.Inject(harness.DelayHandshake(time.Hour), harness.Trigger{})
+		h.Nodes[0].Disconnect()
+		time.Sleep(2 * time.Second)
+		require.Equal(t, 1, hung.Fired())
+		defer h.Nodes[1].Silence()()
+		began := time.Now()
+		require.NoError(t, chunked().do(t.Context(), transport))
+		assert.Less(t, time.Since(began), failoverTime)
+	})
+}
+
+func TestSparePathsTakeThePlaceOfThoseThatFail(t *testing.T) {
+	inBubble(t, reg.FRMR, func(t *testing.T, config harness.Config) {
+		config.Options.Connections = 1
+		h := newCluster(t, config, 4)
+		defer h.Nodes[0].Silence()()
+		defer h.Nodes[1].Refuse()()
+		restore := h.Nodes[2].Silence()
+		transport := h.Transport()
+		require.Len(t, pathsOf(transport), 1)
+		assert.Equal(t, h.Nodes[3].Address, pathsOf(transport)[0].Server)
+
+		restore()
+		defer h.Nodes[3].Silence()()
+		began := time.Now()
+		require.NoError(t, chunked().do(t.Context(), transport))
+		assert.Less(t, time.Since(began), 2*failoverTime, "a silent spare costs 2 s more")
+		assert.Equal(t, h.Nodes[2].Address, pathsOf(transport)[0].Server)
+	})
+}
+
+func TestDialSucceedsIfAnyPathAnswers(t *testing.T) {
+	inBubble(t, reg.FRMR, func(t *testing.T, config harness.Config) {
+		config.Options.Connections = 6
+		log := logTo(&config)
+		h := newCluster(t, config, 3)
+		silent, refusing := h.Nodes[0].Silence(), h.Nodes[1].Refuse()
+		began := time.Now()
+		transport := h.Transport()
+		assert.Equal(t, time.Second, time.Since(began))
+		assert.Equal(t, []int{0, 0, 2}, liveOn(transport))
+		assert.Equal(t, 2, log.count("path down"))
+		silent()
+		refusing()
+		time.Sleep(failoverTime)
+		assert.Equal(t, []int{2, 2, 2}, liveOn(transport))
+		assert.Zero(t, h.Stats().Reconnects, "they are their lanes' first")
+	})
+}
+
+func TestAffinityMovesOnlyWithItsOwnAddress(t *testing.T) {
+	inBubble(t, reg.FRMR, func(t *testing.T, config harness.Config) {
+		config.Options.Connections = 8
+		h := newCluster(t, config, 4)
+		transport := h.Transport()
+		survey := func() (servers []rpc.ServerID) {
+			for affinity := range uint64(400) {
+				servers = append(servers, answeredBy(t, transport, 0, affinity+1))
+			}
+			return servers
+		}
+		before := survey()
+		var shares [5]int
+		for _, server := range before {
+			shares[server]++
+		}
+		assert.InDeltaSlice(t, []int{100, 100, 100, 100}, shares[1:], 30)
+		assert.Equal(t, rpc.ServerID(3), answeredBy(t, transport, 3, uint64(slices.Index(before, 1)+1)))
+
+		restore := h.Nodes[2].Refuse()
+		synctest.Wait()
+		for i, server := range survey() {
+			assert.Equal(t, before[i] != 3, server == before[i])
+		}
+		assert.NotEqual(t, rpc.ServerID(3), answeredBy(t, transport, 3, 0))
+		restore()
+		time.Sleep(failoverTime)
+		assert.Equal(t, before, survey())
+	})
+}
+
+func TestResentCallGoesBackToItsServerIfThatIsThere(t *testing.T) {
+	inBubble(t, reg.FRMR, func(t *testing.T, config harness.Config) {
+		h := newCluster(t, config, 4)
+		transport := h.Transport()
+		for range 8 {
+			var peers []string
+			h.Inject(harness.DelayHandshake(300*time.Millisecond), harness.Trigger{})
+			h.Inject(harness.AtServer("cut the first try", func(x *harness.Exchange) {
+				if peers = append(peers, x.Peer); len(peers) == 1 {
+					x.Disconnect()
+				}
+				x.Serve()
+			}), harness.Trigger{Times: 2})
+			require.NoError(t, chunked().do(t.Context(), transport))
+			synctest.Wait()
+			assert.Equal(t, peers[0], peers[1])
+		}
+	})
+}
+
+func TestCallMarkedNoResendIsSentOnce(t *testing.T) {
+	for _, fault := range []harness.Fault{harness.CutBeforeReply(), harness.CutBeforeCall(), harness.DropReply()} {
+		eachBubble(t, func(t *testing.T, config harness.Config) {
+			h, transport := start(t, config)
+			rule, call := h.Inject(fault, harness.Trigger{}), chunked()
+			call.NoResend = true
+			err := call.do(t.Context(), transport)
+			assert.ErrorIs(t, err, rpc.ErrMayHaveRun)
+			assert.ErrorContains(t, err, "must not be sent twice")
+			assert.Equal(t, 1, rule.Fired())
+
+			h.Device.CutLinks()
+			h.Inject(harness.FailDial(verbs.ErrRejected), harness.Trigger{Times: 3})
+			assert.NoError(t, call.do(t.Context(), transport), "a call that has not been sent still waits for a connection")
+			assert.Zero(t, h.Stats().Resends)
+		})
+	}
+}
+
+func TestPathThatIsNotAdmittedIsUsedOnlyAsALastResort(t *testing.T) {
+	inBubble(t, reg.FRMR, func(t *testing.T, config harness.Config) {
+		log := logTo(&config)
+		h := newCluster(t, config, 2)
+		var refuse atomic.Bool
+		transport, err := xprt.DialPaths(t.Context(), []rpc.Path{{Server: h.Nodes[0].Address}, {Server: h.Nodes[1].Address}}, xprt.Config{
+			Device: h.Device, Registration: frmr.Open, Program: echoProcedure.Program, Version: echoProcedure.Version,
+			Logger: config.Options.Logger,
+			Admit: func(ctx context.Context, roundTrip func(context.Context, *rpc.Call) (rpc.Result, error)) error {
+				if _, err := roundTrip(ctx, &newEcho(0, 0, 0).Call); err != nil || !refuse.Load() {
+					return err
+				}
+				return errors.New("the export is gone")
+			},
+		})
+		require.NoError(t, err)
+		defer transport.Close()
+
+		refuse.Store(true)
+		h.Nodes[0].Disconnect()
+		time.Sleep(30 * time.Second)
+		assert.Equal(t, []int{0, 1}, liveOn(transport))
+		assert.Equal(t, 1, log.count(`left out, still trying" path=`+h.Nodes[0].Address+` cause="the export is gone"`))
+		h.Nodes[1].Disconnect()
+		assert.NoError(t, chunked().do(t.Context(), transport))
+	})
+}
