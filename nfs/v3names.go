@@ -131,7 +131,8 @@ func (v v3) readDir(ctx context.Context, dir Handle, from Cursor, size int) (p D
 			v.see(dir, &attr, asked)
 		}
 	}(v.askedAt())
-	count, room := uint32(size), bulk{room: size}
+	// A cookie may mean nothing to another node of a cluster.
+	count, room := uint32(size), bulk{room: size, to: destinationOf(dir, false)}
 	if !v.noReaddirplus.Load() {
 		args := nfs3.ReaddirplusArgs{
 			Dir: dir.v3(), Cookie: from.Cookie, Verifier: from.Verifier, DirCount: count, MaxCount: count,

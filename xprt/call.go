@@ -8,6 +8,7 @@ import (
 
 	"github.com/nfsrdma/nfsrdma/internal/transport/redial"
 	"github.com/nfsrdma/nfsrdma/rpc"
+	"github.com/nfsrdma/nfsrdma/verbs"
 )
 
 const (
@@ -94,6 +95,10 @@ func (c *conn) start(ctx context.Context, call *rpc.Call, p plan, timeout time.D
 		s.lease.Recycle()
 		c.pool.put(s)
 		c.mu.Unlock()
+		if errors.Is(err, verbs.ErrDeviceRemoved) || c.qp.Err() != nil {
+			c.fail(err) // It is the connection that has failed, not the call.
+			return nil, redial.ErrInterrupted
+		}
 		if !errors.Is(err, errGrantShrank) {
 			return nil, err
 		}

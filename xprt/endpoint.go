@@ -9,7 +9,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/nfsrdma/nfsrdma/internal/transport/callsize"
 	"github.com/nfsrdma/nfsrdma/reg"
 	"github.com/nfsrdma/nfsrdma/rpc"
 	"github.com/nfsrdma/nfsrdma/verbs"
@@ -23,11 +22,8 @@ type endpoint struct {
 	attributes verbs.Attributes
 	pd         verbs.ProtectionDomain
 	factory    reg.Factory
-	// pins is nil if the device has no limit on locked memory.
-	pins *pinShare
-	// sizes are those of a connection, and queueShare is the most locked memory to reserve for its queues.
-	sizes      sizes
-	queueShare int64
+	// sizes are those of a connection.
+	sizes sizes
 
 	// connections counts those that are open or being made, and loans the buffers that the factory has lent.
 	connections, loans atomic.Int32
@@ -35,19 +31,6 @@ type endpoint struct {
 	// The lock of endpoints guards these. removed means that the device has gone, so that no more lanes may attach.
 	lanes   int
 	removed bool
-}
-
-func (e *endpoint) reserve(bytes int64) error {
-	if e.pins == nil {
-		return nil
-	}
-	return e.pins.charge(bytes, lasting, e.attributes.MaxPinned)
-}
-
-func (e *endpoint) unreserve(bytes int64) {
-	if e.pins != nil {
-		e.pins.refund(bytes, lasting)
-	}
 }
 
 // endpoints opens and closes the endpoints of one transport.
@@ -122,7 +105,7 @@ func (es *endpoints) attach(ctx context.Context, l *lane, path rpc.Path) error {
 		return err
 	}
 	l.endpoint.lanes++
-	if err = l.pinMemory(); err != nil {
+	if err = l.registerBuffers(); err != nil {
 		l.endpoint.removed = l.endpoint.removed || errors.Is(err, verbs.ErrDeviceRemoved)
 		es.detachLocked(l)
 	}
@@ -148,8 +131,8 @@ func (es *endpoints) detachLocked(l *lane) {
 	if e == nil {
 		return
 	}
-	err := l.unpinMemory()
-	l.endpoint = nil
+	err := closeAll(l.memory)
+	l.endpoint, l.memory, l.buffers = nil, nil, nil
 	if e.lanes--; e.lanes == 0 {
 		err = errors.Join(err, es.release(e))
 	}
@@ -194,9 +177,9 @@ func (es *endpoints) setUp(e *endpoint) error {
 		d.minCredits = 2 // One is kept for probes.
 	}
 	d.credits = max(t.config.Credits, d.minCredits)
-	if limit := e.attributes.MaxPinned; limit > 0 {
-		e.pins = es.pinsFor(e)
-		d.pinLimit = e.pins.available(limit)
+	pins := es.pinsFor(&e.attributes)
+	if pins != nil {
+		d.pinLimit = pins.budget
 	}
 	budget, err := d.chunkBudget(&e.attributes, es.devices)
 	if err != nil {
@@ -206,30 +189,33 @@ func (es *endpoints) setUp(e *endpoint) error {
 	if err != nil {
 		return err
 	}
-	if e.pd = pd; e.pins != nil {
-		e.pd = chargedDomain{ProtectionDomain: pd, share: e.pins, limit: e.attributes.MaxPinned, pageSize: e.attributes.PageSize}
+	if e.pd = pd; pins != nil {
+		pd = chargedDomain{ProtectionDomain: pd, share: pins, pageSize: e.attributes.PageSize}
 	}
-	if e.factory, err = t.config.Registration(e.pd, e.attributes, budget); err != nil {
+	if e.factory, err = t.config.Registration(pd, e.attributes, budget); err != nil {
 		return err
 	}
 	if e.sizes, err = d.fitTo(&e.attributes, e.factory.Limits()); err != nil {
 		return err
 	}
-	if e.queueShare = d.queueShare(); es.promised && e.sizes.maxPayload < d.maxPayload {
+	if es.promised && e.sizes.maxPayload < d.maxPayload {
 		return fmt.Errorf("xprt: %s can carry only %d of the %d bytes that a call may have: %w",
 			e.attributes.Name, e.sizes.maxPayload, d.maxPayload, verbs.ErrExhausted)
 	}
-	if e.pins != nil && e.sizes.limits.Mode == reg.Register {
-		e.pins.setCallRoom(int64(e.sizes.maxPayload + callsize.SlackPages*e.sizes.pageSize))
+	if pins != nil {
+		pins.reserve(d.reservations(&e.sizes))
 	}
 	return nil
 }
 
-// pinsFor returns the transport's share of the locked memory that the device of e draws on.
-func (es *endpoints) pinsFor(e *endpoint) *pinShare {
-	owner := pinOwnerOf(&es.transport.config, &e.attributes)
+// pinsFor returns the transport's share of the locked memory that device draws on, or nil if that has no limit.
+func (es *endpoints) pinsFor(device *verbs.Attributes) *pinShare {
+	if device.MaxPinned == 0 {
+		return nil
+	}
+	owner := pinOwnerOf(&es.transport.config, device)
 	if es.pins[owner] == nil {
-		es.pins[owner] = joinPinAccount(owner)
+		es.pins[owner] = joinPinAccount(owner, device.MaxPinned)
 	}
 	return es.pins[owner]
 }

@@ -17,16 +17,14 @@ type buffer struct {
 	segment verbs.Segment
 }
 
-// A lane is what outlives each of the connections that take one place among the nconnect. That includes its locked
-// memory, so that nothing else can take it during a reconnect. Only the lane's dials use it, one at a time.
+// A lane is what outlives each of the connections that take one place among the nconnect. That includes its
+// buffers, so that nothing else can take their locked memory during a reconnect. Only the lane's dials use it, one at a time.
 type lane struct {
 	// endpoint is nil until a route has been found, and so are the fields that belong to its device.
 	endpoint *endpoint
 	sizes    sizes
 	memory   verbs.MemoryRegion
 	buffers  []buffer
-	// queueBytes is the locked memory that is reserved for the queues.
-	queueBytes int64
 	// lastPort is asked for again: some servers' duplicate request caches know a resent call by its source port.
 	lastPort uint16
 }
@@ -55,40 +53,23 @@ func (t *Transport) connect(ctx context.Context, a redial.Attempt) (redial.Conn,
 	}
 }
 
-// pinMemory registers the lane's buffers with its endpoint, and reserves the memory of its queues. If others have left
-// too little, there are fewer credits.
-func (l *lane) pinMemory() error {
+// registerBuffers makes the lane's buffers on its endpoint. If others have left too little locked memory, there are
+// fewer credits.
+func (l *lane) registerBuffers() error {
 	for l.sizes = l.endpoint.sizes; ; l.sizes.credits /= 2 {
-		if err := l.tryPinMemory(); !errors.Is(err, verbs.ErrExhausted) || l.sizes.credits == 1 {
+		bytes, size := make([]byte, l.sizes.bufferBytes()), l.sizes.inline
+		memory, err := l.endpoint.pd.Register(bytes, verbs.LocalWrite)
+		if errors.Is(err, verbs.ErrExhausted) && l.sizes.credits > 1 {
+			continue
+		}
+		if err != nil {
 			return err
 		}
+		l.memory = memory
+		for start := 0; start < len(bytes); start += size {
+			end := start + size
+			l.buffers = append(l.buffers, buffer{bytes: bytes[start:end:end], segment: memory.Local().Slice(start, size)})
+		}
+		return nil
 	}
-}
-
-func (l *lane) tryPinMemory() (err error) {
-	e, s := l.endpoint, &l.sizes
-	queueBytes := min(s.queueBytes(), e.queueShare)
-	if err = e.reserve(queueBytes); err != nil {
-		return err
-	}
-	bytes := make([]byte, s.bufferBytes())
-	memory, err := e.pd.Register(bytes, verbs.LocalWrite)
-	if err != nil {
-		e.unreserve(queueBytes)
-		return err
-	}
-	l.memory, l.queueBytes = memory, queueBytes
-	for start := 0; start < len(bytes); start += s.inline {
-		end := start + s.inline
-		l.buffers = append(l.buffers, buffer{bytes: bytes[start:end:end], segment: memory.Local().Slice(start, s.inline)})
-	}
-	return nil
-}
-
-// unpinMemory undoes pinMemory, if that succeeded.
-func (l *lane) unpinMemory() error {
-	err := closeAll(l.memory)
-	l.endpoint.unreserve(l.queueBytes)
-	l.memory, l.buffers, l.queueBytes = nil, nil, 0
-	return err
 }

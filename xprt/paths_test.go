@@ -33,10 +33,10 @@ func newCluster(t *testing.T, config harness.Config, nodes int) *harness.Harness
 	return h
 }
 
-func pathsOf(transport rpc.Transport) []rpc.PathStats { return transport.(rpc.PathReporter).Paths() }
+func pathStats(transport rpc.Transport) []rpc.PathStats { return transport.(rpc.PathReporter).Paths() }
 
 func liveOn(transport rpc.Transport) (live []int) {
-	for _, p := range pathsOf(transport) {
+	for _, p := range pathStats(transport) {
 		live = append(live, p.Live)
 	}
 	return live
@@ -91,14 +91,14 @@ func TestSilentPathsAreLeftAndTakenBack(t *testing.T) {
 			assert.Zero(t, log.count("server not responding"))
 
 			time.Sleep(time.Hour)
-			assert.NotEmpty(t, pathsOf(transport)[0].Error)
+			assert.NotEmpty(t, pathStats(transport)[0].Error)
 			for _, restore := range restores {
 				restore()
 			}
 			time.Sleep(failoverTime)
 			assert.Equal(t, []int{1, 1, 1, 1}, liveOn(transport), "no call is needed for that")
 			assert.Equal(t, 3, log.count("path up"))
-			assert.Empty(t, pathsOf(transport)[0].Error)
+			assert.Empty(t, pathStats(transport)[0].Error)
 		})
 	}
 }
@@ -161,15 +161,15 @@ func TestSparePathsTakeThePlaceOfThoseThatFail(t *testing.T) {
 		defer h.Nodes[1].Refuse()()
 		restore := h.Nodes[2].Silence()
 		transport := h.Transport()
-		require.Len(t, pathsOf(transport), 1)
-		assert.Equal(t, h.Nodes[3].Address, pathsOf(transport)[0].Server)
+		require.Len(t, pathStats(transport), 1)
+		assert.Equal(t, h.Nodes[3].Address, pathStats(transport)[0].Server)
 
 		restore()
 		defer h.Nodes[3].Silence()()
 		began := time.Now()
 		require.NoError(t, chunked().do(t.Context(), transport))
 		assert.Less(t, time.Since(began), 2*failoverTime, "a silent spare costs 2 s more")
-		assert.Equal(t, h.Nodes[2].Address, pathsOf(transport)[0].Server)
+		assert.Equal(t, h.Nodes[2].Address, pathStats(transport)[0].Server)
 	})
 }
 

@@ -45,26 +45,20 @@ type pinAccount struct {
 	shares map[*pinShare]struct{}
 }
 
-// A pinTerm is how long memory stays pinned.
-type pinTerm uint8
-
-const (
-	forOneCall pinTerm = iota
-	lasting
-)
-
-// A pinShare is what one transport has of an account.
+// A pinShare is what one transport has of an account. It never shrinks until the transport closes, so that the transport
+// can set itself up again on another device.
 type pinShare struct {
 	account *pinAccount
-	pinned  [lasting + 1]int64
-	// claimed is the most lasting memory that the transport has had at once. It keeps that until it closes, so that it
-	// can set itself up again on another device.
-	claimed int64
-	// callRoom is claimed besides, by a transport that pins memory for each call. Others' pools would leave it none.
-	callRoom int64
+	// limit is the whole account's, and budget is what others had left of it when the transport joined. They are fixed.
+	limit, budget int64
+	// lanes is reserved for the buffers and queues of all connections.
+	lanes int64
+	// chunks is what the registration mode has pinned now, and claimed is what is reserved for that: the most that its
+	// pools have had, or room for one call.
+	chunks, claimed int64
 }
 
-func joinPinAccount(owner pinOwner) *pinShare {
+func joinPinAccount(owner pinOwner, limit int64) *pinShare {
 	pinAccounts.Lock()
 	defer pinAccounts.Unlock()
 	account := pinAccounts.byOwner[owner]
@@ -72,7 +66,10 @@ func joinPinAccount(owner pinOwner) *pinShare {
 		account = &pinAccount{owner: owner, shares: map[*pinShare]struct{}{}}
 		pinAccounts.byOwner[owner] = account
 	}
-	share := &pinShare{account: account}
+	share := &pinShare{account: account, limit: limit, budget: limit}
+	for other := range account.shares {
+		share.budget = max(share.budget-other.lanes-other.claimed, 1) // Zero would mean no limit.
+	}
 	account.shares[share] = struct{}{}
 	return share
 }
@@ -85,92 +82,70 @@ func (s *pinShare) leave() {
 	}
 }
 
-// available returns what other transports have not claimed of limit. It is at least 1, since 0 means no limit.
-func (s *pinShare) available(limit int64) int64 {
+// reserve raises the reservations to at least the given bytes, which come out of the budget.
+func (s *pinShare) reserve(lanes, chunks int64) {
 	pinAccounts.Lock()
 	defer pinAccounts.Unlock()
-	for other := range s.account.shares {
-		if other != s {
-			limit -= other.claimed
-		}
-	}
-	return max(limit, 1)
+	s.lanes, s.claimed = max(s.lanes, lanes), max(s.claimed, chunks)
 }
 
-func (s *pinShare) charge(bytes int64, term pinTerm, limit int64) error {
+// charge adds bytes to the share's chunks, and returns their new sum.
+func (s *pinShare) charge(bytes int64) (int64, error) {
 	pinAccounts.Lock()
 	defer pinAccounts.Unlock()
-	s.pinned[term] += bytes
+	s.chunks += bytes
 	var total int64
 	for each := range s.account.shares {
-		total += max(each.claimed, each.pinned[forOneCall]+each.pinned[lasting])
+		total += each.lanes + max(each.claimed, each.chunks)
 	}
-	if total > limit && s.pinned[forOneCall]+s.pinned[lasting] > s.claimed {
-		s.pinned[term] -= bytes
-		return &verbs.PinError{Need: bytes, Limit: limit}
+	if s.chunks > s.claimed && total > s.limit {
+		s.chunks -= bytes
+		return 0, &verbs.PinError{Need: bytes, Limit: s.limit}
 	}
-	return nil
+	return s.chunks, nil
 }
 
-// claim notes that what has been charged as lasting is really pinned.
-func (s *pinShare) claim() {
+func (s *pinShare) refund(bytes int64) {
 	pinAccounts.Lock()
 	defer pinAccounts.Unlock()
-	s.claimed = max(s.claimed, s.pinned[lasting]+s.callRoom)
+	s.chunks -= bytes
 }
 
-func (s *pinShare) setCallRoom(bytes int64) {
-	pinAccounts.Lock()
-	defer pinAccounts.Unlock()
-	s.callRoom = bytes
-}
-
-func (s *pinShare) refund(bytes int64, term pinTerm) {
-	pinAccounts.Lock()
-	defer pinAccounts.Unlock()
-	s.pinned[term] -= bytes
-}
-
-// A chargedDomain charges its registrations to a share.
+// A chargedDomain charges its registrations to a share. The registration mode is given one.
 type chargedDomain struct {
 	verbs.ProtectionDomain
 	share    *pinShare
-	limit    int64
 	pageSize int
 }
 
 func (pd chargedDomain) Register(buf []byte, access verbs.Access) (verbs.MemoryRegion, error) {
-	term := lasting
-	if access&(verbs.RemoteRead|verbs.RemoteWrite) != 0 {
-		term = forOneCall
-	}
 	offset := int(uintptr(unsafe.Pointer(unsafe.SliceData(buf))) % uintptr(pd.pageSize))
 	bytes := int64((offset+len(buf)+pd.pageSize-1)/pd.pageSize) * int64(pd.pageSize)
-	if err := pd.share.charge(bytes, term, pd.limit); err != nil {
+	chunks, err := pd.share.charge(bytes)
+	if err != nil {
 		return nil, err
 	}
 	region, err := pd.ProtectionDomain.Register(buf, access)
 	if err != nil {
-		pd.share.refund(bytes, term)
+		pd.share.refund(bytes)
 		return nil, err
 	}
-	if term == lasting {
-		pd.share.claim()
+	if access&verbs.WindowBind != 0 {
+		pd.share.reserve(0, chunks)
 	}
-	return &chargedRegion{MemoryRegion: region, share: pd.share, bytes: bytes, term: term}, nil
+	return &chargedRegion{MemoryRegion: region, share: pd.share, bytes: bytes}, nil
 }
 
 type chargedRegion struct {
 	verbs.MemoryRegion
 	share *pinShare
 	bytes int64
-	term  pinTerm
 }
 
 func (r *chargedRegion) Close() error {
 	err := r.MemoryRegion.Close()
 	if err == nil {
-		r.share.refund(r.bytes, r.term)
+		r.share.refund(r.bytes)
 		r.bytes = 0 // Closing twice is harmless.
 	}
 	return err

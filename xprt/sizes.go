@@ -80,6 +80,15 @@ type demand struct {
 // queueShare is the locked memory for the queues of one connection.
 func (d *demand) queueShare() int64 { return d.pinLimit / 8 / int64(d.connections) }
 
+// reservations returns the locked memory that must stay free for connections of the given sizes, and for one largest
+// call if each call pins its own.
+func (d *demand) reservations(s *sizes) (lanes, chunks int64) {
+	if s.limits.Mode == reg.Register {
+		chunks = int64(s.maxPayload + callsize.SlackPages*s.pageSize)
+	}
+	return (s.pinnedBytes() + min(s.queueBytes(), d.queueShare())) * int64(d.connections), chunks
+}
+
 // withinPinLimit returns the sizes whose buffers fit their part of the locked memory, or else have the fewest credits.
 func (d *demand) withinPinLimit(pageSize int) sizes {
 	s := sizes{credits: d.credits, inline: d.inline, pageSize: pageSize}

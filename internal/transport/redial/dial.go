@@ -3,7 +3,7 @@ package redial
 import (
 	"context"
 	"errors"
-	"sync"
+	"slices"
 	"time"
 )
 
@@ -37,37 +37,59 @@ func FirstDialTime(paths, lanes int) time.Duration {
 	return time.Duration(sparesPerLane(paths, lanes)) * spareTimeout
 }
 
-// connectLanes makes the first connections. Paths are dialled at once, and the lanes of one path in turn.
-func (t *Transport) connectLanes(ctx context.Context) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	stopOthers := time.AfterFunc(otherPathsWait, cancel)
-	stopOthers.Stop()
-	defer stopOthers.Stop()
-	connected := sync.OnceFunc(func() { stopOthers.Reset(otherPathsWait) })
-
-	var dialing sync.WaitGroup
-	for first := range min(len(t.paths), len(t.lanes)) {
-		dialing.Go(func() {
-			for i := first; i < len(t.lanes) && t.lanes[i].connectFirst(ctx); i += len(t.paths) {
-				if t.multipath {
-					connected()
+// startLanes starts the lanes' goroutines, and waits for their first dials: for all of them, or with several paths until
+// otherPathsWait after the first success. Paths are dialled at once, and the lanes of one path in turn.
+func (t *Transport) startLanes(ctx context.Context) (connected bool) {
+	dialCtx, cancel := context.WithCancel(t.closing)
+	defer context.AfterFunc(ctx, func() {
+		if errors.Is(ctx.Err(), context.Canceled) {
+			cancel()
+		}
+	})()
+	deadline, _ := ctx.Deadline()
+	groups := min(len(t.paths), len(t.lanes))
+	successes, ended, started := make(chan struct{}, len(t.lanes)), make(chan struct{}, groups), make(chan struct{})
+	for first := range groups {
+		t.running.Go(func() {
+			for i, up := first, true; i < len(t.lanes); i += len(t.paths) {
+				if up = up && t.lanes[i].connectFirst(dialCtx, deadline); up {
+					successes <- struct{}{}
 				}
+				t.running.Go(func() {
+					<-started
+					t.lanes[i].run()
+				})
 			}
+			ended <- struct{}{}
 		})
 	}
-	dialing.Wait()
-	for _, l := range t.lanes {
-		if l.conn.Load() != nil {
-			t.logFirstDials()
-			return nil
+	defer close(started)
+	var enough <-chan time.Time
+	for groups > 0 {
+		select {
+		case <-ended:
+			groups--
+		case <-successes:
+			if enough == nil && t.multipath {
+				enough = time.After(otherPathsWait)
+			}
+		case <-enough:
+			groups = 0
 		}
 	}
-	return t.firstFailure()
+	if connected = slices.ContainsFunc(t.lanes, func(l *lane) bool { return l.conn.Load() != nil }); !connected {
+		t.cancel()
+	}
+	return connected
 }
 
 // connectFirst tries the lane's path, and then its share of the spares.
-func (l *lane) connectFirst(ctx context.Context) bool {
+func (l *lane) connectFirst(ctx context.Context, deadline time.Time) bool {
+	if !deadline.IsZero() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, deadline)
+		defer cancel()
+	}
 	for {
 		_, c, err := l.dial(ctx)
 		if l.publish(c, err); err == nil || ctx.Err() != nil || l.failures > l.transport.spares.perLane {
@@ -76,13 +98,15 @@ func (l *lane) connectFirst(ctx context.Context) bool {
 	}
 }
 
+// logFirstDials logs the paths that did not connect. Had none connected, the error would have said so instead.
 func (t *Transport) logFirstDials() {
+	for _, l := range t.lanes {
+		if p, c, _ := l.state(); c == nil && t.multipath {
+			p.failure.CompareAndSwap(nil, &errSlowerThanOthers)
+		}
+	}
 	for _, p := range t.paths {
 		if failure := p.failure.Load(); failure != nil {
-			if errors.Is(*failure, context.Canceled) {
-				failure = &errSlowerThanOthers
-				p.failure.Store(failure)
-			}
 			t.logDown(p, *failure)
 		}
 	}

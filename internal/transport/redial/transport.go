@@ -55,13 +55,11 @@ func Dial(ctx context.Context, config Config) (*Transport, error) {
 	t.dialed.Store(new(make(chan struct{})))
 	t.closing, t.cancel = context.WithCancel(context.Background())
 	t.assignPaths()
-	if err := t.connectLanes(ctx); err != nil {
-		t.cancel()
-		return nil, err
+	if !t.startLanes(ctx) {
+		t.running.Wait()
+		return nil, t.firstFailure()
 	}
-	for _, l := range t.lanes {
-		t.running.Go(l.run)
-	}
+	t.logFirstDials()
 	if t.redundant && config.Null.Program != 0 {
 		t.watchdog.busy = make(chan struct{}, 1)
 		t.running.Go(t.watch)
