@@ -18,4 +18,10 @@
 //
 // A lost connection is replaced when a call next needs it. Each unanswered call then goes out again with the same XID
 // and new keys. No call is sent twice on one connection, nor beyond the server's credit grant.
+//
+// # Several connections
+//
+// Each try of a call takes a live connection, on any of the paths given to [DialPaths]. A connection that gives no reply
+// for a second is probed with NULL, and ended if that goes unanswered for two more while another answers. With several
+// paths, lost connections are replaced without waiting for a call.
 package xprt

@@ -64,10 +64,7 @@ func TestNoCallWaitsForAConnectionThatCannotBeMadeAgain(t *testing.T) {
 		assert.Equal(t, []int{1}, liveOn(transport))
 
 		rejects.Stop()
-		for range 10 {
-			time.Sleep(time.Second)
-			require.NoError(t, chunked().do(t.Context(), transport))
-		}
+		time.Sleep(failoverTime)
 		assert.Equal(t, []int{2}, liveOn(transport))
 	})
 }

@@ -86,7 +86,7 @@ func (d *demand) reservations(s *sizes) (lanes, chunks int64) {
 	if s.limits.Mode == reg.Register {
 		chunks = int64(s.maxPayload + callsize.SlackPages*s.pageSize)
 	}
-	return (s.pinnedBytes() + min(s.queueBytes(), d.queueShare())) * int64(d.connections), chunks
+	return (s.pinnedBytes() + s.queueBytes()) * int64(d.connections), chunks
 }
 
 // withinPinLimit returns the sizes whose buffers fit their part of the locked memory, or else have the fewest credits.

@@ -13,7 +13,8 @@ const pathRetryInterval = time.Second
 
 // A lane is one of the nconnect connections, and the connections that replace it. The lane's own goroutine dials, so
 // that one caller's cancellation cannot fail another's wait. With one path it dials only after a call has found it
-// down, so that a connection which the server closed for being idle stays closed.
+// down, so that a connection which the server closed for being idle stays closed. One of several lanes then goes on
+// until it succeeds, since calls do not wait for it.
 type lane struct {
 	transport *Transport
 	index     int
@@ -121,10 +122,12 @@ func (l *lane) pause() bool {
 	case <-time.After(wait):
 	case <-t.closing.Done():
 	}
-	select {
-	case <-l.wanted:
-	case <-retry:
-	case <-t.closing.Done():
+	if !t.redundant || l.failures == 0 {
+		select {
+		case <-l.wanted:
+		case <-retry:
+		case <-t.closing.Done():
+		}
 	}
 	return t.closing.Err() == nil
 }
