@@ -108,7 +108,7 @@ func (a *app) printReport(r *mountReport) {
 }
 
 func describePath(p rpc.PathStats) string {
-	text, state := p.Path.String(), "up"
+	text, state := p.String(), "up"
 	if p.Device != "" {
 		text += " on " + p.Device
 	}
