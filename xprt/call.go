@@ -30,11 +30,6 @@ func (c *conn) RoundTrip(ctx context.Context, call *rpc.Call, timeout time.Durat
 	return c.roundTrip(ctx, call, timeout, false)
 }
 
-// Probe implements [redial.Conn].
-func (c *conn) Probe(ctx context.Context, call *rpc.Call, timeout time.Duration) (_ rpc.Result, sent bool, _ error) {
-	return c.roundTrip(ctx, call, timeout, true)
-}
-
 func (c *conn) roundTrip(ctx context.Context, call *rpc.Call, timeout time.Duration, probe bool,
 ) (_ rpc.Result, sent bool, _ error) {
 	p, err := c.sizes.plan(call, c.thresholds)

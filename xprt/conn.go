@@ -11,6 +11,7 @@ import (
 
 	"github.com/nfsrdma/nfsrdma/internal/transport/redial"
 	"github.com/nfsrdma/nfsrdma/reg"
+	"github.com/nfsrdma/nfsrdma/rpc"
 	"github.com/nfsrdma/nfsrdma/rpcrdma"
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
@@ -27,6 +28,7 @@ const minNullTimeout = 5 * time.Second
 // The lock order is post, then mu.
 type conn struct {
 	*Transport
+	path     rpc.Path
 	lane     *lane
 	endpoint *endpoint
 	sizes    sizes
@@ -64,7 +66,7 @@ type conn struct {
 // open makes a connection with the given sizes, and checks that the server answers on it.
 func (t *Transport) open(ctx context.Context, a redial.Attempt, s sizes) (*conn, error) {
 	l := &t.lanes[a.Lane]
-	c := &conn{Transport: t, lane: l, endpoint: l.endpoint, sizes: s, done: make(chan struct{}), unanswered: map[uint32]*slot{}}
+	c := &conn{Transport: t, path: a.Path, lane: l, endpoint: l.endpoint, sizes: s, done: make(chan struct{}), unanswered: map[uint32]*slot{}}
 	c.endpoint.connections.Add(1)
 	err := c.allocate(t.firstVector + a.Lane)
 	if err == nil {

@@ -70,16 +70,16 @@ func TestNoCallWaitsForAConnectionThatCannotBeMadeAgain(t *testing.T) {
 }
 
 func TestSilentPathsAreLeftAndTakenBack(t *testing.T) {
-	// With many callers, every credit of a silent connection is taken but the one that is kept for a probe.
-	for _, callers := range []int{4, 100} {
+	// With many callers, every credit of a silent connection is taken but the one that is kept for a probe, if any.
+	for _, c := range []struct{ callers, credits int }{{4, 64}, {100, 2}, {100, 1}} {
 		eachBubble(t, func(t *testing.T, config harness.Config) {
-			config.Server.Credits = 2
+			config.Server.Credits = c.credits
 			log := logTo(&config)
 			h := newCluster(t, config, 4)
 			transport := h.Transport()
 			restores := []func(){h.Nodes[0].Silence(), h.Nodes[1].Silence(), h.Nodes[3].Silence()}
 			began := time.Now()
-			require.NoError(t, concurrently(callers, func(int) error { return repeat(t.Context(), transport, chunked(), 4) })())
+			require.NoError(t, concurrently(c.callers, func(int) error { return repeat(t.Context(), transport, chunked(), 4) })())
 			assert.Greater(t, time.Since(began), time.Second, "some call met the silence")
 			assert.Less(t, time.Since(began), failoverTime)
 			assert.Equal(t, []int{0, 0, 1, 0}, liveOn(transport))

@@ -26,7 +26,8 @@ type Conn interface {
 	// It returns ErrInterrupted if ctx or the connection ends first; any other error is final for the call.
 	// sent is whether the server may have seen the call.
 	RoundTrip(ctx context.Context, call *rpc.Call, timeout time.Duration) (result rpc.Result, sent bool, err error)
-	// Probe is RoundTrip for a small call that must not wait behind others. If it cannot be sent at once, it fails.
+	// Probe is RoundTrip for a small call that must not wait behind others. If it cannot be sent at once, Probe
+	// fails, or finds out in some other way that the server can be reached.
 	Probe(ctx context.Context, call *rpc.Call, timeout time.Duration) (result rpc.Result, sent bool, err error)
 	// Abort ends the connection for the given reason, unless it has ended. Close must still follow.
 	Abort(reason error)

@@ -11,8 +11,9 @@ const (
 	// A handshake gets handshakeTimeout, and more by handshakeStep each time that was too little. InfiniBand and RoCE
 	// resend a lost request after 4.6 s, so the first allows for two resends.
 	handshakeTimeout, handshakeStep, maxHandshakeTimeout = 10 * time.Second, 5 * time.Second, 30 * time.Second
-	// spareTimeout takes its place while there are spare paths that the lane has not tried.
-	spareTimeout = 2 * time.Second
+	// spareTimeout takes its place if there are spare paths, which would wait meanwhile. A path that has missed that
+	// shortTries times gets the full time once, since its handshakes may only be slow.
+	spareTimeout, shortTries = 2 * time.Second, 3
 	// otherPathsWait is how long Dial waits for the other paths once one has connected. They then go on in the background.
 	otherPathsWait = time.Second
 	// failuresBeforeReadmission is when a path that was once admitted is used in spite of Config.Admit, if no other is
@@ -129,10 +130,6 @@ func (t *Transport) firstFailure() error {
 
 // dial tries once to connect the lane, and returns the path that it tried.
 func (l *lane) dial(ctx context.Context) (*path, *connection, error) {
-	timeout := min(handshakeTimeout+time.Duration(l.timeouts)*handshakeStep, maxHandshakeTimeout)
-	if l.failures < l.transport.spares.perLane {
-		timeout = spareTimeout
-	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	l.mu.Lock()
@@ -140,18 +137,33 @@ func (l *lane) dial(ctx context.Context) (*path, *connection, error) {
 	l.cancelDial = cancel
 	l.mu.Unlock()
 
-	began := time.Now()
+	began, timeout := time.Now(), l.timeoutFor(p)
 	conn, err := l.connect(ctx, p, timeout)
 	if err == nil {
 		l.failures, l.timeouts = 0, 0
 		return p, &connection{Conn: conn, lane: l, path: p}, nil
 	}
-	if l.failures++; time.Since(began) >= max(timeout, handshakeTimeout) {
-		l.timeouts++
+	l.failures++
+	switch timedOut := time.Since(began) >= timeout; {
+	case timeout != spareTimeout:
+		if p.shortTimeouts.Store(0); timedOut {
+			l.timeouts++
+		}
+	case timedOut:
+		p.shortTimeouts.Add(1)
 	}
 	p.failure.Store(&err)
 	l.tryAnotherPath()
 	return p, nil, err
+}
+
+func (l *lane) timeoutFor(p *path) time.Duration {
+	spares := l.transport.spares.perLane
+	lastOfDial := l.conn.Load() == nil && l.failures == spares
+	if spares > 0 && p.shortTimeouts.Load() < shortTries && !lastOfDial {
+		return spareTimeout
+	}
+	return min(handshakeTimeout+time.Duration(l.timeouts)*handshakeStep, maxHandshakeTimeout)
 }
 
 func (l *lane) connect(ctx context.Context, p *path, timeout time.Duration) (Conn, error) {

@@ -17,6 +17,8 @@ type path struct {
 	// admitted is whether a connection on this path has ever passed Config.Admit.
 	admitted        atomic.Bool
 	replies, losses atomic.Uint64
+	// shortTimeouts counts the dials that have missed spareTimeout since one was given longer.
+	shortTimeouts atomic.Int32
 	// failure is why the latest dial failed or the latest connection ended.
 	failure atomic.Pointer[error]
 }

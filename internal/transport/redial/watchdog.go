@@ -112,7 +112,7 @@ func (t *Transport) checkConnections() (answered bool) {
 }
 
 // countSilence notes a tick in which c owed a reply and gave none, and reports whether that is overdue. A connection
-// with no credit for a probe is avoided but never ended, since it may be busy with a slow call.
+// that cannot be probed is avoided but never ended, since it may be busy with a slow call.
 func (t *Transport) countSilence(c *connection, othersWork bool) (overdue bool) {
 	s := &c.silence
 	probing := s.probing.Load()
