@@ -154,7 +154,7 @@ func TestUnstableDataOfANodeThatStaysAwayIsWrittenToAnother(t *testing.T) {
 				assert.LessOrEqual(t, writes, 2*blocks)
 				c.requireStable(1, blocks)
 
-				time.Sleep(time.Hour)
+				time.Sleep(time.Minute)
 				assert.Zero(t, c.path(away).Live)
 				restore()
 				time.Sleep(6 * time.Second)

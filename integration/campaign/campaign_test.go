@@ -13,6 +13,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/nfsrdma/nfsrdma/sim/harness"
+	"github.com/nfsrdma/nfsrdma/sim/hca"
+	"github.com/nfsrdma/nfsrdma/verbs"
 )
 
 // fullCampaign is enough seeds to reach everything.
@@ -47,9 +49,9 @@ func TestFileWorkSurvivesAdapterFaultsOnTheServersFastPath(t *testing.T) {
 func playCampaign(t *testing.T, seeds uint64, scenario func(seed uint64) *scenario) *campaign {
 	c := &campaign{seeds: seeds, scenario: scenario, reached: map[string]int{}}
 	// The harness looks for leaks in the whole process, so seeds with sockets run alone.
-	c.playAll(t, harness.IWARP, 1)
+	c.playAll(t, false, 1)
 	// Here synctest finds a goroutine that outlives its seed.
-	c.playAll(t, harness.InProcess, runtime.GOMAXPROCS(0))
+	c.playAll(t, true, runtime.GOMAXPROCS(0))
 	return c
 }
 
@@ -63,12 +65,13 @@ type campaign struct {
 	reached map[string]int
 }
 
-// playAll plays the seeds that use link, so many at once.
-func (c *campaign) playAll(t *testing.T, link harness.Link, atOnce int) {
+// playAll plays the seeds that may run in parallel, or else the others, so many at once.
+func (c *campaign) playAll(t *testing.T, parallel bool, atOnce int) {
 	var playing errgroup.Group
 	playing.SetLimit(atOnce)
 	for i := range c.seeds {
-		if r := (&run{scenario: c.scenario(*first + i)}); r.config.Link == link {
+		r := &run{scenario: c.scenario(*first + i), excused: map[int]harness.RerunCause{}}
+		if r.config.Parallel == parallel {
 			playing.Go(func() error {
 				t.Run(fmt.Sprint("seed=", r.seed), func(t *testing.T) {
 					defer c.tally(r)
@@ -89,25 +92,73 @@ func (c *campaign) tally(r *run) {
 	c.reached[r.config.Server.Personality.String()]++
 	c.reached[cancelledRead] += int(r.cancelled.Load())
 	c.reached[failedCall] += int(r.failures.Load())
-	if h := r.harness.Load(); h != nil {
-		c.reached[immediateCall] += int(h.Server.Stats().ImmediateCalls)
+	for _, cause := range r.excused {
+		c.reached[refusedRerun+string(cause)]++
 	}
 	for _, event := range r.events() {
 		c.reached[event.Fault]++
 	}
+	if r.config.MaxStall > 0 {
+		c.reached[boundedStalls]++
+	}
+	if h := r.harness.Load(); h != nil {
+		c.tallyServers(r, h.Nodes)
+		c.tallyAdapters(r, h)
+	}
+}
+
+func (c *campaign) tallyServers(r *run, nodes []*harness.Node) {
+	writers := 0
+	for _, node := range nodes {
+		stats := node.Stats()
+		c.reached[immediateCall] += int(stats.ImmediateCalls)
+		writers += int(min(stats.NFS["WRITE"], 1))
+	}
+	if writers > 1 {
+		c.reached[clusterTrait(r.config.Link, r.config.Options.SpreadWrites, r.config.Server.Verifier != 0)]++
+	}
+}
+
+func (c *campaign) tallyAdapters(r *run, h *harness.Harness) {
+	devices := []*hca.Device{h.Device}
+	if h.Host != nil {
+		devices = h.Host.Devices()
+	}
+	for _, device := range devices {
+		stats := device.Stats()
+		c.reached[refusedPin] += int(stats.RefusedPins)
+		c.reached[refusedQueue] += int(stats.RefusedQueues)
+		if r.config.Profile.FastRegistration == verbs.MemoryWindows {
+			c.reached[invalidatedWindow] += int(stats.RemoteInvalidations)
+		}
+	}
 }
 
 const (
-	cancelledRead = "a read that was cancelled"
-	failedCall    = "a call that a lie failed"
-	immediateCall = "a call that the server answered on its completion path"
+	cancelledRead     = "a read that was cancelled"
+	failedCall        = "a call that a lie failed"
+	immediateCall     = "a call that the server answered on its completion path"
+	refusedPin        = "memory that could not be pinned"
+	refusedQueue      = "a queue that could not be made"
+	invalidatedWindow = "a window that the server invalidated"
+	boundedStalls     = "a seed with a bound on stalls"
+	refusedRerun      = "a change of names that was refused when it ran again "
 )
 
 // goals lists what a full campaign must reach.
 func goals() []string {
-	all := []string{cancelledRead, failedCall}
-	for _, fault := range slices.Concat(harness.Survivable(), lies) {
+	all := []string{cancelledRead, failedCall, refusedPin, refusedQueue, invalidatedWindow, boundedStalls}
+	faults := slices.Concat(harness.Survivable(), lies, []harness.Fault{harness.DelayHandshake(slowHandshake)})
+	for _, fault := range slices.Concat(faults, pathFaults(harness.InProcess, 2)) {
 		all = append(all, fault.String())
+	}
+	for _, cause := range []harness.RerunCause{harness.OtherNode, harness.Rebooted} {
+		all = append(all, refusedRerun+string(cause))
+	}
+	for _, link := range links {
+		for _, spread := range []bool{false, true} {
+			all = append(all, clusterTrait(link, spread, false), clusterTrait(link, spread, true))
+		}
 	}
 	for _, personality := range personalities {
 		all = append(all, personality.String())

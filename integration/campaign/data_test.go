@@ -121,6 +121,9 @@ func (f *file) judge(got []byte, offset, n int, err error) error {
 func (w *worker) get(f *file, how string, offset, n int, read func([]byte) (int, error)) error {
 	w.notef("%s %s: %d at %d", how, f.path, n, offset)
 	g := newGuarded(w.random, n)
+	if w.unpinnable && w.random.IntN(2) == 0 {
+		w.harness.Load().RefusePinning(g.whole)
+	}
 	got, err := read(g.bytes())
 	if err == nil && got < n {
 		return fmt.Errorf("read %d bytes of %d, with no error", got, n)

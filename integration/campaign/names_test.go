@@ -38,7 +38,7 @@ func (w *worker) handle(name string) (nfs.Handle, error) {
 	return at, nil
 }
 
-// create excuses no reboot: an exclusive CREATE has its verifier for that. But after a lie it would meet its own file.
+// create excuses no rerun: an exclusive CREATE has its verifier for that. But after a lie it would meet its own file.
 func (w *worker) create() error {
 	f := &file{path: w.newPath()}
 	w.files = append(w.files, f)
@@ -52,7 +52,7 @@ func (w *worker) create() error {
 func (w *worker) mkdir(name string) error {
 	w.notef("mkdir %s", name)
 	w.dirs = append(w.dirs, name)
-	return w.once(syscall.EEXIST, func() error { return w.client.Mkdir(w.ctx, name, 0o755) })
+	return w.once(syscall.EEXIST, func() error { return w.client.Mkdir(w.ctx, name, 0o755) }, "MKDIR")
 }
 
 // rename leaves the file open, with its writes under way.
@@ -62,7 +62,7 @@ func (w *worker) move(f *file, to string) error {
 	from := f.path
 	w.notef("rename %s to %s", from, to)
 	f.path = to
-	return w.once(syscall.ENOENT, func() error { return w.client.Rename(w.ctx, from, to) })
+	return w.once(syscall.ENOENT, func() error { return w.client.Rename(w.ctx, from, to) }, "RENAME")
 }
 
 // replace renames one file over another.
@@ -95,7 +95,7 @@ func (w *worker) forget() (name string, err error) {
 
 func (w *worker) unlink(name string) error {
 	w.notef("remove %s", name)
-	return w.once(syscall.ENOENT, func() error { return w.client.Remove(w.ctx, name) })
+	return w.once(syscall.ENOENT, func() error { return w.client.Remove(w.ctx, name) }, "REMOVE", "RMDIR")
 }
 
 func (w *worker) rmdir() error {
@@ -112,7 +112,8 @@ func (w *worker) symlink() error {
 	link := symlink{w.newPath(), strings.Repeat("target/", 600)[:w.length(4000)]}
 	w.notef("symlink %s to %d bytes", link.path, len(link.target))
 	w.links = append(w.links, link)
-	if err := w.once(syscall.EEXIST, func() error { return w.client.Symlink(w.ctx, link.target, link.path) }); err != nil {
+	create := func() error { return w.client.Symlink(w.ctx, link.target, link.path) }
+	if err := w.once(syscall.EEXIST, create, "SYMLINK"); err != nil {
 		return err
 	}
 	return w.readlink(link)

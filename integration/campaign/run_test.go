@@ -25,6 +25,10 @@ type run struct {
 	*scenario
 	harness             atomic.Pointer[harness.Harness]
 	cancelled, failures atomic.Int32
+
+	mu sync.Mutex
+	// excused holds the causes of the harness's Reruns that have excused a refusal, by their index.
+	excused map[int]harness.RerunCause
 }
 
 func (r *run) start(t *testing.T) {
@@ -62,7 +66,9 @@ func (r *run) play(t *testing.T) {
 	together(t, workers, (*worker).work)
 	h.Chaos(harness.Chaos{})
 	if !t.Failed() {
-		h.Server.Reboot()
+		for _, node := range h.Nodes {
+			node.Reboot()
+		}
 		together(t, workers, (*worker).audit)
 	}
 }
@@ -96,6 +102,21 @@ func (r *run) events() []harness.Event {
 		return h.Fired()
 	}
 	return nil
+}
+
+// claimRerun reports whether one of procedures has run twice since the harness had so many Reruns, for a cause that the
+// client could not avoid. Each rerun can be claimed once.
+func (r *run) claimRerun(since int, procedures []string) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for i, rerun := range r.harness.Load().Reruns() {
+		avoidable := rerun.Cause == harness.OtherPort && r.keepsItsPort()
+		if i >= since && r.excused[i] == "" && !avoidable && slices.Contains(procedures, rerun.Procedure) {
+			r.excused[i] = rerun.Cause
+			return true
+		}
+	}
+	return false
 }
 
 // fired counts the firings of any of faults.

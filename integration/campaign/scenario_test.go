@@ -37,6 +37,9 @@ var profiles = []profile{
 	{"windows", hca.MemoryWindows, nil},
 	{"windows under a pin limit", hca.MemoryWindows, func(p *hca.Profile) { p.MaxPinned = 512 * kib }},
 	{"one vector", hca.BothModes, func(p *hca.Profile) { p.Vectors = 1 }},
+	{"mlx5", hca.MLX5, nil},
+	{"mlx5 with a send queue far shorter than reported", hca.MLX5, func(p *hca.Profile) { p.RealSendDepth = 64 }},
+	{"mlx5 under a low pin limit", hca.MLX5, func(p *hca.Profile) { p.MaxPinned = 2048 * kib }},
 }
 
 func (p profile) build() hca.Profile {
@@ -59,7 +62,7 @@ func (p profile) modes() (usable []reg.Mode) {
 
 var (
 	links         = []harness.Link{harness.InProcess, harness.IWARP}
-	personalities = []server.Personality{server.RFC8166, server.Linux, server.RFC5666, server.WritesPad}
+	personalities = []server.Personality{server.RFC8166, server.Linux, server.RFC5666, server.WritesPad, server.Ganesha}
 
 	// lies are the faults that may fail a call.
 	lies = append(
@@ -76,6 +79,8 @@ type scenario struct {
 	config  harness.Config
 	chaos   harness.Chaos
 	lying   bool
+	// unpinnable is whether some reads go to memory that cannot be pinned.
+	unpinnable bool
 	// Each of the workers takes so many steps, on files of at most span bytes.
 	workers, steps, span int
 }
@@ -116,6 +121,8 @@ func newScenario(seed uint64) *scenario {
 		}
 	}
 	s.chaos.Faults = drawFaults(r, s.lying)
+	s.config.Options.RemoteInvalidation, s.unpinnable = r.IntN(2) == 0, r.IntN(4) == 0
+	s.drawPaths(r)
 	return s
 }
 
@@ -123,6 +130,8 @@ func newScenario(seed uint64) *scenario {
 func newFastPathScenario(seed uint64) *scenario {
 	s := newScenario(seed)
 	s.config.NoIntercept, s.lying, s.chaos.Faults = true, false, harness.Survivable()
+	s.config.MaxStall = 0
+	s.keepToOneCache() // The harness cannot see which calls have run twice.
 	return s
 }
 
@@ -140,7 +149,8 @@ func drawFaults(r *rand.Rand, lying bool) []harness.Fault {
 	faults := harness.Survivable()
 	if lying && r.IntN(3) > 0 {
 		// Few calls have a chunk to write, so other faults would use up the limit first.
-		return append(slices.Clone(pick(r, lies, wrongLengths)), pick(r, harness.LateRDMA(), harness.Reboot()))
+		other := pick(r, harness.LateRDMA(), harness.OutOfRangeRDMA(), harness.Reboot())
+		return append(slices.Clone(pick(r, lies, wrongLengths)), other)
 	}
 	if r.IntN(3) == 0 {
 		faults = []harness.Fault{pick(r, faults...), pick(r, faults...), pick(r, faults...), harness.Reboot()}
@@ -162,13 +172,15 @@ func (s *scenario) adapter() string {
 func (s *scenario) String() string {
 	o, srv := &s.config.Options, &s.config.Server
 	return fmt.Sprintf(`seed %d: %s, socket buffers %d
-client: inline=%d credits=%d nconnect=%d rsize=%d wsize=%d crc=%t timeo=%v
-server: %v, %d credits, inline %d, intercepted %t
+client: inline=%d credits=%d nconnect=%d rsize=%d wsize=%d crc=%t timeo=%v reminv=%t
+paths: %d nodes, %d adapters, localports=%v spread_reads=%t spread_writes=%t, stalls up to %v
+server: %v, %d credits, inline %d, first verifier %d, intercepted %t
 faults: rate %v, limit %d, %d kinds, lying %t
-work: %d workers, %d steps, files of %d bytes
+work: %d workers, %d steps, files of %d bytes, unpinnable buffers %t
 rerun: go test ./integration/campaign -count 200 -failfast -seeds 1 -first %[1]d`,
 		s.seed, s.adapter(), s.config.SocketBuffer,
-		o.Inline, o.Credits, o.Connections, o.ReadSize, o.WriteSize, o.CRC, o.Timeout,
-		srv.Personality, srv.Credits, srv.Inline, !s.config.NoIntercept,
-		s.chaos.Rate, s.chaos.Limit, len(s.chaos.Faults), s.lying, s.workers, s.steps, s.span)
+		o.Inline, o.Credits, o.Connections, o.ReadSize, o.WriteSize, o.CRC, o.Timeout, o.RemoteInvalidation,
+		s.config.Nodes, s.config.Adapters, o.LocalPorts, o.SpreadReads, o.SpreadWrites, s.config.MaxStall,
+		srv.Personality, srv.Credits, srv.Inline, srv.Verifier, !s.config.NoIntercept,
+		s.chaos.Rate, s.chaos.Limit, len(s.chaos.Faults), s.lying, s.workers, s.steps, s.span, s.unpinnable)
 }

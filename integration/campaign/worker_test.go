@@ -11,7 +11,6 @@ import (
 	"github.com/nfsrdma/nfsrdma/nfs"
 	"github.com/nfsrdma/nfsrdma/rpc"
 	"github.com/nfsrdma/nfsrdma/rpcrdma"
-	"github.com/nfsrdma/nfsrdma/sim/harness"
 )
 
 // sharedName is the file in which every worker has a stripe.
@@ -33,9 +32,7 @@ type worker struct {
 
 	// returned is the buffers of reads that have ended, refilled.
 	returned []guarded
-	// replays counts the calls that were excused for having run twice.
-	replays int
-	journal []string
+	journal  []string
 }
 
 // A file is a whole file, or the stripe that starts at base.
@@ -139,26 +136,20 @@ func (w *worker) retry(try func() error) error {
 	return try()
 }
 
-// once makes a change that fails with done if it runs twice. That is excused after a lie has hidden the outcome, and
-// once for each reboot, which empties the duplicate request cache, if a call was resent meanwhile.
-func (w *worker) once(done error, change func() error) error {
+// once makes a change, by one of procedures, that fails with done if it runs twice. That is excused if a lie has hidden the
+// outcome of a resent call, and once for each time that the server really ran such a procedure again meanwhile.
+func (w *worker) once(done error, change func() error, procedures ...string) error {
 	h := w.harness.Load()
-	resends, tries := h.Stats().Resends, 0
+	resends, reruns, tries := h.Stats().Resends, len(h.Reruns()), 0
 	err := w.retry(func() error {
 		tries++
 		return change()
 	})
-	switch {
-	case !errors.Is(err, done) || h.Stats().Resends == resends:
-		return err
-	case tries > 1:
-	case w.replays < w.fired(harness.Reboot()):
-		w.replays++
-	default:
-		return err
+	if errors.Is(err, done) && h.Stats().Resends > resends && (tries > 1 || w.claimRerun(reruns, procedures)) {
+		w.notef("ran twice: %v", err)
+		return nil
 	}
-	w.notef("ran twice: %v", err)
-	return nil
+	return err
 }
 
 // salvage makes stable whatever a failure has left of f, and goes on from that.
@@ -177,11 +168,25 @@ func (w *worker) salvage(f *file) error {
 			return err
 		}
 		got, err := w.load(f)
+		if err == nil && w.config.Nodes > 1 { // The COMMIT has reached only one of them.
+			err = w.writeStable(handle, got, f.base)
+		}
 		if err != nil {
 			return err
 		}
 		return f.adopt(got)
 	})
+}
+
+func (w *worker) writeStable(file nfs.Handle, data []byte, offset int) error {
+	for done := 0; done < len(data); {
+		result, err := w.client.Handles().Write(w.ctx, file, data[done:], int64(offset+done), true)
+		if err != nil {
+			return err
+		}
+		done += result.N
+	}
+	return nil
 }
 
 // audit compares all that the worker has made with the model.
