@@ -194,12 +194,12 @@ func (m *mounter) mountAtAnyAddress(ctx context.Context, host string) (winner *p
 		*pathResolver
 		failed *Error
 	}
-	outcomes := make(chan outcome)
+	outcomes, stagger := make(chan outcome), min(mountStagger, maxConnectTime/2/time.Duration(len(addresses)))
 	for running := 0; running > 0 || len(addresses) > 0; {
 		var next <-chan time.Time
 		if len(addresses) > 0 {
 			r := &pathResolver{mounter: m, ip: addresses[0]}
-			addresses, running, next = addresses[1:], running+1, time.After(mountStagger)
+			addresses, running, next = addresses[1:], running+1, time.After(stagger)
 			go func() { outcomes <- outcome{r, r.mountTarget(ctx)} }()
 		}
 		select {

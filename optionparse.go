@@ -46,7 +46,7 @@ func (o *Options) Apply(text string) error {
 			}
 		}
 	}
-	return nil
+	return o.validateAddresses()
 }
 
 // splitOptions splits at commas outside double quotes, and drops empty options and the space around each.

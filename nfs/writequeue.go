@@ -169,7 +169,7 @@ func (q *writeQueue) committingAt() (servers []rpc.ServerID) {
 	return servers
 }
 
-// finishCommit takes in the verifiers of a COMMIT at each of those, and reports whether data may have been lost.
+// finishCommit takes in the verifiers of a COMMIT at each address in committingAt, and reports whether data may have been lost.
 // Everything from the first lost extent on is sent again, since it may lie over that one.
 func (q *writeQueue) finishCommit(verifiers ...verifier) (lost bool) {
 	for _, e := range q.extents {

@@ -72,6 +72,12 @@ type PortReporter interface {
 	LocalPort() uint16
 }
 
+// A ProgressReporter is a QueuePair whose link may be so slow that one transfer takes seconds.
+type ProgressReporter interface {
+	// Moving reports whether a transfer has advanced since the last call. One goroutine at a time may call it.
+	Moving() bool
+}
+
 // A Poller is a QueuePair on which a caller that expects a completion within microseconds can fetch it, and so spare
 // itself a sleep. One goroutine at a time may poll. No method blocks.
 type Poller interface {

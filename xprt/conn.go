@@ -104,7 +104,7 @@ func (c *conn) allocate(vector int) (err error) {
 			wake: make(chan struct{}, 1), pad: pads[4*i:][:4],
 		}
 	}
-	c.pool.init(sizes.credits, c.slots, c.multipath)
+	c.pool.init(sizes.credits, c.slots, c.keepOneCreditFrom())
 	return nil
 }
 

@@ -2,7 +2,6 @@ package xprt_test
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -12,10 +11,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/nfsrdma/nfsrdma/internal/transport/plaincall"
 	"github.com/nfsrdma/nfsrdma/reg"
 	"github.com/nfsrdma/nfsrdma/reg/frmr"
 	"github.com/nfsrdma/nfsrdma/rpc"
 	"github.com/nfsrdma/nfsrdma/sim/harness"
+	"github.com/nfsrdma/nfsrdma/sim/server"
 	"github.com/nfsrdma/nfsrdma/verbs"
 	"github.com/nfsrdma/nfsrdma/xprt"
 )
@@ -51,7 +52,7 @@ func answeredBy(t *testing.T, transport rpc.Transport, server rpc.ServerID, affi
 	return result.Server
 }
 
-func TestNoCallWaitsForAConnectionThatCannotBeMadeAgain(t *testing.T) {
+func TestCallsGoOnBesideAConnectionThatCannotBeMadeAgain(t *testing.T) {
 	eachBubble(t, func(t *testing.T, config harness.Config) {
 		config.Options.Connections = 2
 		h, transport := start(t, config)
@@ -59,7 +60,7 @@ func TestNoCallWaitsForAConnectionThatCannotBeMadeAgain(t *testing.T) {
 		h.Inject(harness.CutBeforeReply(), harness.Trigger{})
 		began := time.Now()
 		require.NoError(t, repeat(t.Context(), transport, chunked(), 20))
-		assert.Zero(t, time.Since(began))
+		assert.Equal(t, time.Second, time.Since(began), "only the call that was cut waits for its own lane")
 		assert.Positive(t, rejects.Fired())
 		assert.Equal(t, []int{1}, liveOn(transport))
 
@@ -259,30 +260,139 @@ func TestCallMarkedNoResendIsSentOnce(t *testing.T) {
 	}
 }
 
-func TestPathThatIsNotAdmittedIsUsedOnlyAsALastResort(t *testing.T) {
+func TestPathThatIsNotAdmittedIsUsedOnlyIfAllAreRefused(t *testing.T) {
 	inBubble(t, reg.FRMR, func(t *testing.T, config harness.Config) {
 		log := logTo(&config)
 		h := newCluster(t, config, 2)
-		var refuse atomic.Bool
-		transport, err := xprt.DialPaths(t.Context(), []rpc.Path{{Server: h.Nodes[0].Address}, {Server: h.Nodes[1].Address}}, xprt.Config{
+		var refuses [2]atomic.Bool
+		for i, node := range h.Nodes {
+			node.Handle(echoProcedure.Program, echoProcedure.Version, func(ctx context.Context, r server.Request) (server.Response, error) {
+				if refuses[i].Load() {
+					return server.Response{}, &rpc.AcceptError{Stat: rpc.ProcUnavail}
+				}
+				return serveEcho(ctx, r)
+			})
+		}
+		paths := []rpc.Path{{Server: h.Nodes[0].Address}, {Server: h.Nodes[1].Address}}
+		transport, err := xprt.DialPaths(t.Context(), paths, xprt.Config{
 			Device: h.Device, Registration: frmr.Open, Program: echoProcedure.Program, Version: echoProcedure.Version,
 			Logger: config.Options.Logger,
 			Admit: func(ctx context.Context, roundTrip func(context.Context, *rpc.Call) (rpc.Result, error)) error {
-				if _, err := roundTrip(ctx, &newEcho(0, 0, 0).Call); err != nil || !refuse.Load() {
-					return err
-				}
-				return errors.New("the export is gone")
+				return plaincall.Call{Procedure: echoProcedure, Args: emptyEcho{}, MaxResults: 12}.Do(ctx, roundTrip)
 			},
 		})
 		require.NoError(t, err)
 		defer transport.Close()
+		settlesAt := func(live ...int) {
+			t.Helper()
+			time.Sleep(20 * time.Second)
+			require.Equal(t, live, liveOn(transport))
+		}
 
-		refuse.Store(true)
+		refuses[0].Store(true)
 		h.Nodes[0].Disconnect()
-		time.Sleep(30 * time.Second)
-		assert.Equal(t, []int{0, 1}, liveOn(transport))
-		assert.Equal(t, 1, log.count(`left out, still trying" path=`+h.Nodes[0].Address+` cause="the export is gone"`))
+		settlesAt(0, 1)
+		assert.Equal(t, 1, log.count(`left out, still trying" path=`+h.Nodes[0].Address))
+		restore := h.Nodes[1].Refuse()
+		settlesAt(0, 0)
+		refuses[1].Store(true)
+		restore()
+		settlesAt(1, 1)
+		refuses[1].Store(false)
 		h.Nodes[1].Disconnect()
-		assert.NoError(t, chunked().do(t.Context(), transport))
+		settlesAt(0, 1)
+	})
+}
+
+type emptyEcho struct{}
+
+func (emptyEcho) Append(b []byte) []byte { return append(b, make([]byte, 12)...) }
+
+// Ganesha knows a resent call only by its source port.
+func TestResentCallKeepsItsLaneThroughAnOutageOfAll(t *testing.T) {
+	for _, outage := range []time.Duration{200 * time.Millisecond, 30 * time.Second} {
+		inBubble(t, reg.FRMR, func(t *testing.T, config harness.Config) {
+			config.Options.Connections, config.Server.Personality = 4, server.Ganesha
+			h := harness.New(t, config)
+			for range 20 {
+				require.NoError(t, h.Client().WriteFile(t.Context(), "f", nil, 0o644))
+				h.Inject(harness.RefuseNode(outage), harness.Trigger{Procedure: "REMOVE"})
+				require.NoError(t, h.Client().Remove(t.Context(), "f"))
+				time.Sleep(10 * time.Second)
+			}
+		})
+	}
+}
+
+// On a slow link that cannot report its progress, a large call holds up the probe behind it.
+func TestCallThatSilencesEachConnectionGetsThroughInTheEnd(t *testing.T) {
+	inBubble(t, reg.FRMR, func(t *testing.T, config harness.Config) {
+		h := newCluster(t, config, 3)
+		transport := h.Transport()
+		tries := h.Inject(harness.SilenceNode(8*time.Second), harness.Trigger{Times: harness.Always})
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		require.NoError(t, chunked().do(ctx, transport))
+		assert.Equal(t, 4, tries.Fired(), "it is given 3, 3, 5 and 9 s")
+	})
+}
+
+func TestSilentConnectionOfOnePathIsLeftWithAllItsCreditsTaken(t *testing.T) {
+	inBubble(t, reg.FRMR, func(t *testing.T, config harness.Config) {
+		config.Options.Connections, config.Server.Credits = 2, 16
+		h, transport := start(t, config)
+		var first atomic.Pointer[context.Context]
+		h.Inject(harness.AtServer("drop all that comes on one connection", func(x *harness.Exchange) {
+			if first.CompareAndSwap(nil, &x.Context); *first.Load() != x.Context && x.Wait(nil, 10*time.Millisecond) {
+				x.Serve()
+			}
+		}), harness.Trigger{Times: harness.Always})
+		h.Inject(harness.AtServer("drop its probe too", func(x *harness.Exchange) {
+			if *first.Load() != x.Context {
+				x.Serve()
+			}
+		}), harness.Trigger{Procedure: "NULL", Times: harness.Always})
+		began := time.Now()
+		require.NoError(t, concurrently(64, func(int) error { return chunked().do(t.Context(), transport) })())
+		assert.Less(t, time.Since(began), failoverTime)
+		assert.Equal(t, uint64(15), h.Stats().Resends)
+	})
+}
+
+func TestLogCallsOnlyAPathDownThatIs(t *testing.T) {
+	for want, arrange := range map[[2]int]func(*harness.Harness){
+		{0, 0}: func(h *harness.Harness) {
+			h.Inject(harness.DelayHandshake(100*time.Millisecond), harness.Trigger{Times: harness.Always})
+		},
+		{1, 1}: func(h *harness.Harness) {
+			h.Inject(harness.DelayHandshake(2*time.Second), harness.Trigger{Node: h.Nodes[1]})
+		},
+	} {
+		inBubble(t, reg.FRMR, func(t *testing.T, config harness.Config) {
+			config.Options.Connections = 32
+			log := logTo(&config)
+			h := newCluster(t, config, 2)
+			arrange(h)
+			transport := h.Transport()
+			time.Sleep(time.Minute)
+			assert.Equal(t, []int{16, 16}, liveOn(transport))
+			assert.Equal(t, want, [2]int{log.count("path down"), log.count("path up")})
+		})
+	}
+}
+
+func TestSparesThatFailDoNotFloodTheLog(t *testing.T) {
+	inBubble(t, reg.FRMR, func(t *testing.T, config harness.Config) {
+		config.Options.Connections = 1
+		log := logTo(&config)
+		h := newCluster(t, config, 16)
+		transport := h.Transport()
+		inUse := slices.IndexFunc(h.Nodes, func(n *harness.Node) bool { return n.Address == pathStats(transport)[0].Server })
+		for i := range 15 {
+			defer h.Nodes[(inUse+i)%16].Refuse()()
+		}
+		require.NoError(t, chunked().do(t.Context(), transport))
+		assert.Equal(t, 1, log.count("path down"))
+		assert.Zero(t, log.count("server not responding"))
 	})
 }

@@ -7,8 +7,8 @@ type slotPool struct {
 	requested int
 	// limit is the most calls that may be unanswered: the server's grant, clamped.
 	limit int
-	// keepsOne is whether the last of several credits is kept for a probe.
-	keepsOne bool
+	// keepOneFrom is the least grant of which one credit is kept for a probe.
+	keepOneFrom int
 	// taken counts the slots that are out of the pool, which include those of all unanswered calls.
 	taken int
 
@@ -31,8 +31,8 @@ type waiter struct {
 	queued         bool
 }
 
-func (p *slotPool) init(requested int, slots []slot, keepsOne bool) {
-	p.keepsOne = keepsOne
+func (p *slotPool) init(requested int, slots []slot, keepOneFrom int) {
+	p.keepOneFrom = keepOneFrom
 	p.requested, p.limit = requested, 1 // RFC 8166 §3.3.3
 	p.queue.previous, p.queue.next = &p.queue, &p.queue
 	p.unretired = make([]*slot, 0, len(slots))
@@ -118,7 +118,7 @@ func (p *slotPool) retire(count uint64) {
 
 func (p *slotPool) hasRoom() bool {
 	kept := 0
-	if p.keepsOne && p.limit > 1 {
+	if p.limit >= p.keepOneFrom {
 		kept = 1
 	}
 	return p.taken+kept < p.limit && len(p.idle) > kept

@@ -46,7 +46,7 @@ type Config struct {
 	Program, Version uint32
 
 	// Admit, if set, makes calls on each new connection before other calls use it. If it fails, the connection is closed
-	// and tried again later. A path that has passed before is used in spite of that when no other is left.
+	// and tried again later. But if it refuses all the paths that it has passed before, those are used all the same.
 	Admit func(ctx context.Context, roundTrip func(context.Context, *rpc.Call) (rpc.Result, error)) error
 
 	// Credits is the number of calls to have in flight on each connection, if the server grants it. The default is 128.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -29,6 +30,9 @@ type pingReport struct {
 	SendThreshold      int    `json:"send_threshold,omitempty"`
 	ReceiveThreshold   int    `json:"receive_threshold,omitempty"`
 	Credits            int    `json:"credits,omitempty"`
+
+	// Paths is set under remoteports= or localports=. Address is then that of one which works.
+	Paths []rpc.PathStats `json:"paths,omitempty"`
 
 	Calls int     `json:"calls"`
 	Min   float64 `json:"min_ms"`
@@ -90,6 +94,10 @@ func (a *app) ping(ctx context.Context, operand string, count int) (*pingReport,
 		}
 		report.add(took)
 	}
+	if reporter, ok := t.(rpc.PathReporter); ok && (len(e.options.RemotePorts) > 0 || e.options.RemotePortsDNS || len(e.options.LocalPorts) > 0) {
+		report.Paths = reporter.Paths()
+		report.Address = slices.MaxFunc(report.Paths, func(a, b rpc.PathStats) int { return a.Live - b.Live }).Server
+	}
 	if stats, ok := nfsrdma.StatsOf(t); ok {
 		report.Proto, report.Device, report.Mode = string(nfsrdma.RDMA), stats.Device, stats.Mode.String()
 		report.SendThreshold, report.ReceiveThreshold = stats.SendThreshold, stats.ReceiveThreshold
@@ -139,6 +147,9 @@ func (a *app) printPing(r *pingReport) error {
 		a.printLine("Mode         %s, with %s invalidation", r.Mode, invalidation(r.RemoteInvalidation))
 		a.printLine("Thresholds   %d bytes to send, %d to receive", r.SendThreshold, r.ReceiveThreshold)
 		a.printLine("Credits      %d", r.Credits)
+	}
+	for _, p := range r.Paths {
+		a.printLine("Path         %s", describePath(p))
 	}
 	a.printLine("Round trip   min %.3f, mean %.3f, max %.3f ms, over %d calls", r.Min, r.Mean, r.Max, r.Calls)
 	return nil

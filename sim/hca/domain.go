@@ -153,7 +153,7 @@ func (pd *domain) connect(config *verbs.QPConfig, link func(*queuePair) error) (
 		return nil, err
 	}
 	if l, ok := q.link.(*iwarpLink); ok {
-		return pollingQueuePair{q, &l.reader}, nil
+		return pollingQueuePair{q, &l.reader, l}, nil
 	}
 	return q, nil
 }

@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/nfsrdma/nfsrdma/internal/transport/sockio"
 	"github.com/nfsrdma/nfsrdma/internal/wire/iwarp"
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
@@ -34,6 +35,7 @@ type iwarpLink struct {
 	pair   *queuePair
 	conn   net.Conn
 	raw    syscall.RawConn
+	meter  sockio.Meter
 	dialer bool
 	// peerHasSent is whether a frame has arrived. Until then a listener may not send (RFC 5044 §7.1.2).
 	peerHasSent atomic.Bool

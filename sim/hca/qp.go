@@ -142,7 +142,11 @@ func (q *queuePair) complete(c verbs.Completion, frees retirement) {
 type pollingQueuePair struct {
 	*queuePair
 	verbs.Poller
+	iwarp *iwarpLink
 }
+
+// Moving implements [verbs.ProgressReporter].
+func (q pollingQueuePair) Moving() bool { return q.iwarp.meter.Moving(q.iwarp.raw) }
 
 func (q *queuePair) Peer() verbs.Peer      { return q.peer }
 func (q *queuePair) LocalPort() uint16     { return q.port }

@@ -29,6 +29,8 @@ type Conn interface {
 	// Probe is RoundTrip for a small call that must not wait behind others. If it cannot be sent at once, Probe
 	// fails, or finds out in some other way that the server can be reached.
 	Probe(ctx context.Context, call *rpc.Call, timeout time.Duration) (result rpc.Result, sent bool, err error)
+	// Moving reports whether the connection can tell that a transfer has advanced since the last call.
+	Moving() bool
 	// Abort ends the connection for the given reason, unless it has ended. Close must still follow.
 	Abort(reason error)
 	// Device names the RDMA device that the connection uses, if any.

@@ -16,12 +16,12 @@ const (
 	spareTimeout, shortTries = 2 * time.Second, 3
 	// otherPathsWait is how long Dial waits for the other paths once one has connected. They then go on in the background.
 	otherPathsWait = time.Second
-	// failuresBeforeReadmission is when a path that was once admitted is used in spite of Config.Admit, if no other is
-	// left. The server has then changed as a whole, and callers must hear its errors.
-	failuresBeforeReadmission = 8
 )
 
-var errSlowerThanOthers = errors.New("no answer yet, though another path has connected")
+var (
+	errSlowerThanOthers = errors.New("no answer yet, though another path has connected")
+	errOtherAdmitted    = errors.New("left out again, since another path has been admitted")
+)
 
 // A refusal is an error of Config.Admit on a connection that works.
 type refusal struct{ error }
@@ -39,7 +39,7 @@ func FirstDialTime(paths, lanes int) time.Duration {
 }
 
 // startLanes starts the lanes' goroutines, and waits for their first dials: for all of them, or with several paths until
-// otherPathsWait after the first success. Paths are dialled at once, and the lanes of one path in turn.
+// otherPathsWait after the first success. Dials that are still under way then outlive ctx, except for its deadline.
 func (t *Transport) startLanes(ctx context.Context) (connected bool) {
 	dialCtx, cancel := context.WithCancel(t.closing)
 	defer context.AfterFunc(ctx, func() {
@@ -48,38 +48,38 @@ func (t *Transport) startLanes(ctx context.Context) (connected bool) {
 		}
 	})()
 	deadline, _ := ctx.Deadline()
-	groups := min(len(t.paths), len(t.lanes))
-	successes, ended, started := make(chan struct{}, len(t.lanes)), make(chan struct{}, groups), make(chan struct{})
-	for first := range groups {
+	outcomes, decided := make(chan bool, len(t.lanes)), make(chan struct{})
+	defer close(decided)
+	// Paths are dialled at once, and the lanes of one path in turn, for as long as they succeed.
+	turns := make([]chan bool, len(t.lanes))
+	for i, l := range t.lanes {
+		turns[i] = make(chan bool, 1)
 		t.running.Go(func() {
-			for i, up := first, true; i < len(t.lanes); i += len(t.paths) {
-				if up = up && t.lanes[i].connectFirst(dialCtx, deadline); up {
-					successes <- struct{}{}
-				}
-				t.running.Go(func() {
-					<-started
-					t.lanes[i].run()
-				})
-			}
-			ended <- struct{}{}
+			up := (i < len(t.paths) || <-turns[i-len(t.paths)]) && l.connectFirst(dialCtx, deadline)
+			turns[i] <- up
+			outcomes <- up
+			<-decided
+			l.run()
 		})
 	}
-	defer close(started)
+	if connected = t.awaitFirstDials(outcomes); !connected {
+		t.cancel()
+	}
+	return connected
+}
+
+func (t *Transport) awaitFirstDials(outcomes <-chan bool) (connected bool) {
 	var enough <-chan time.Time
-	for groups > 0 {
+	for range t.lanes {
 		select {
-		case <-ended:
-			groups--
-		case <-successes:
-			if enough == nil && t.multipath {
+		case up := <-outcomes:
+			if up && !connected && t.multipath {
 				enough = time.After(otherPathsWait)
 			}
+			connected = connected || up
 		case <-enough:
-			groups = 0
+			return true
 		}
-	}
-	if connected = slices.ContainsFunc(t.lanes, func(l *lane) bool { return l.conn.Load() != nil }); !connected {
-		t.cancel()
 	}
 	return connected
 }
@@ -101,13 +101,18 @@ func (l *lane) connectFirst(ctx context.Context, deadline time.Time) bool {
 
 // logFirstDials logs the paths that did not connect. Had none connected, the error would have said so instead.
 func (t *Transport) logFirstDials() {
+	connected := map[*path]bool{}
 	for _, l := range t.lanes {
-		if p, c, _ := l.state(); c == nil && t.multipath {
-			p.failure.CompareAndSwap(nil, &errSlowerThanOthers)
-		}
+		l.mu.Lock() // A dial that ends meanwhile then logs after this.
+		defer l.mu.Unlock()
+		connected[l.path] = connected[l.path] || l.conn.Load() != nil
 	}
 	for _, p := range t.paths {
-		if failure := p.failure.Load(); failure != nil {
+		up, assigned := connected[p]
+		if assigned && !up {
+			p.failure.CompareAndSwap(nil, &errSlowerThanOthers)
+		}
+		if failure := p.failure.Load(); failure != nil && (assigned || isRefusal(*failure)) {
 			t.logDown(p, *failure)
 		}
 	}
@@ -138,10 +143,10 @@ func (l *lane) dial(ctx context.Context) (*path, *connection, error) {
 	l.mu.Unlock()
 
 	began, timeout := time.Now(), l.timeoutFor(p)
-	conn, err := l.connect(ctx, p, timeout)
-	if err == nil {
+	c, err := l.connect(ctx, p, timeout)
+	if p.refused.Store(isRefusal(err) || err == nil && c.unadmitted); err == nil {
 		l.failures, l.timeouts = 0, 0
-		return p, &connection{Conn: conn, lane: l, path: p}, nil
+		return p, c, nil
 	}
 	l.failures++
 	switch timedOut := time.Since(began) >= timeout; {
@@ -166,7 +171,7 @@ func (l *lane) timeoutFor(p *path) time.Duration {
 	return min(handshakeTimeout+time.Duration(l.timeouts)*handshakeStep, maxHandshakeTimeout)
 }
 
-func (l *lane) connect(ctx context.Context, p *path, timeout time.Duration) (Conn, error) {
+func (l *lane) connect(ctx context.Context, p *path, timeout time.Duration) (*connection, error) {
 	t := l.transport
 	if t.redundant { // A lone lane has nothing better to do than to wait for the reply to its first call.
 		var cancel context.CancelFunc
@@ -174,19 +179,38 @@ func (l *lane) connect(ctx context.Context, p *path, timeout time.Duration) (Con
 		defer cancel()
 	}
 	conn, err := t.config.Dial(ctx, Attempt{Lane: l.index, Path: p.Path, Timeout: timeout})
-	if err != nil || t.config.Admit == nil {
-		return conn, err
+	if err != nil {
+		return nil, err
 	}
-	switch err = t.config.Admit(ctx, sendOnce(conn, maxReplyTimeout)); {
+	c := &connection{Conn: conn, lane: l, path: p}
+	if t.config.Admit != nil {
+		if err = t.admit(ctx, c); err != nil {
+			_ = conn.Close() // The first error is the one to report.
+			return nil, err
+		}
+	}
+	return c, nil
+}
+
+// admit applies Config.Admit. If every path that was once admitted is refused now, the server has changed as a whole, and
+// callers must hear its errors. Those paths are then used all the same, until one is admitted again.
+func (t *Transport) admit(ctx context.Context, c *connection) error {
+	err := t.config.Admit(ctx, sendOnce(c.Conn, maxReplyTimeout))
+	mayPass := func(p *path) bool { return p != c.path && p.admitted.Load() && !p.refused.Load() }
+	switch {
 	case err == nil:
-		p.admitted.Store(true)
-		return conn, nil
-	case ctx.Err() != nil || conn.Err() != nil:
-	case p.admitted.Load() && l.failures >= failuresBeforeReadmission && !t.anyLive():
-		return conn, nil
-	default:
-		err = refusal{err}
+		c.path.admitted.Store(true)
+		for _, l := range t.lanes {
+			if other := l.conn.Load(); other != nil && other.unadmitted {
+				other.Abort(errOtherAdmitted)
+			}
+		}
+		return nil
+	case ctx.Err() != nil || c.Err() != nil: // The server has said nothing.
+		return err
+	case c.path.admitted.Load() && !slices.ContainsFunc(t.paths, mayPass):
+		c.unadmitted = true
+		return nil
 	}
-	_ = conn.Close() // The first error is the one to report.
-	return nil, err
+	return refusal{err}
 }

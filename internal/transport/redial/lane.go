@@ -20,6 +20,8 @@ type lane struct {
 	index     int
 	// wanted holds a value when a call has found the lane down since its last dial.
 	wanted chan struct{}
+	// pathWorks holds a value when another lane has connected on the same path, which makes a backoff pointless.
+	pathWorks chan struct{}
 	// conn is the latest connection, which may have ended, or nil before the first. It changes under mu.
 	conn atomic.Pointer[connection]
 
@@ -73,18 +75,26 @@ func (l *lane) run() {
 	for t := l.transport; l.pause(); {
 		p, c, err := l.dial(t.closing)
 		if err != nil {
-			if !errors.Is(err, context.Canceled) {
-				t.logDown(p, err)
-			}
+			l.logFailedDial(p, err)
 			l.publish(nil, err)
 			continue
 		}
 		if l.conn.Load() != nil {
 			t.reconnects.Add(1)
 		}
-		t.logUp(p)
 		l.publish(c, nil)
 		l.closeWhenDone(c)
+	}
+}
+
+// logFailedDial names only the first path in a row of spares that fail, since there may be hundreds.
+func (l *lane) logFailedDial(p *path, err error) {
+	switch t := l.transport; {
+	case errors.Is(err, context.Canceled):
+	case t.spares.perLane == 0 || l.failures == 1 || isRefusal(err):
+		t.logDown(p, err)
+	case l.failures > t.spares.perLane && !t.anyLive():
+		t.outages.down(err)
 	}
 }
 
@@ -120,6 +130,7 @@ func (l *lane) pause() bool {
 	}
 	select {
 	case <-time.After(wait):
+	case <-l.pathWorks:
 	case <-t.closing.Done():
 	}
 	if !t.redundant || l.failures == 0 {
@@ -137,7 +148,9 @@ func (l *lane) publish(c *connection, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.dialErr = err; err == nil {
+		l.transport.logUp(c)
 		l.conn.Store(c)
+		l.wakeSiblings(c.path)
 	}
 	// Calls that still need a dial ask again as they wake.
 	select {
@@ -145,4 +158,16 @@ func (l *lane) publish(c *connection, err error) {
 	default:
 	}
 	close(*l.transport.dialed.Swap(new(make(chan struct{}))))
+}
+
+// wakeSiblings ends the backoff of the other lanes that have lost a connection on p. Calls may be waiting for them.
+func (l *lane) wakeSiblings(p *path) {
+	for _, other := range l.transport.lanes {
+		if c := other.conn.Load(); c != nil && c.path == p && !c.live() && other != l {
+			select {
+			case other.pathWorks <- struct{}{}:
+			default:
+			}
+		}
+	}
 }

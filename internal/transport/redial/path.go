@@ -15,7 +15,9 @@ type path struct {
 	// refusals is for what Config.Admit says. It has a log of its own, so that an earlier outage cannot hide it.
 	outages, refusals outageLog
 	// admitted is whether a connection on this path has ever passed Config.Admit.
-	admitted        atomic.Bool
+	admitted atomic.Bool
+	// refused is whether the latest dial ended in a refusal by Config.Admit.
+	refused         atomic.Bool
 	replies, losses atomic.Uint64
 	// shortTimeouts counts the dials that have missed spareTimeout since one was given longer.
 	shortTimeouts atomic.Int32
@@ -75,15 +77,17 @@ func (t *Transport) assignPaths() {
 	}
 	paths, lanes := t.paths, max(t.config.Lanes, 1)
 	for i := range lanes {
-		t.lanes = append(t.lanes, &lane{transport: t, index: i, path: paths[i%len(paths)], wanted: make(chan struct{}, 1)})
+		t.lanes = append(t.lanes, &lane{
+			transport: t, index: i, path: paths[i%len(paths)], wanted: make(chan struct{}, 1), pathWorks: make(chan struct{}, 1),
+		})
 	}
 	t.spares.paths = slices.Clone(paths[min(lanes, len(paths)):])
 	t.spares.perLane = sparesPerLane(len(paths), lanes)
 }
 
-// logDown logs a failure on p. It is the server's too if no other connection is left.
+// logDown logs a failure on p. It is the server's too if no other connection is left, and no spare.
 func (t *Transport) logDown(p *path, cause error) {
-	others := t.redundant && t.anyLive()
+	others := t.redundant && t.anyLive() || t.spares.perLane > 0
 	if isRefusal(cause) {
 		p.refusals.down(cause)
 	} else if others || t.multipath {
@@ -94,9 +98,10 @@ func (t *Transport) logDown(p *path, cause error) {
 	}
 }
 
-func (t *Transport) logUp(p *path) {
-	p.outages.up()
-	p.refusals.up()
+func (t *Transport) logUp(c *connection) {
+	if c.path.outages.up(); !c.unadmitted {
+		c.path.refusals.up()
+	}
 	t.outages.up()
 }
 

@@ -17,6 +17,9 @@ import (
 // knows a resent call by the address and port that it comes from, and another server does not know it at all.
 const sameLaneWait = time.Second
 
+// maxDoublings keeps the wait for a probe within the longest timeo.
+const maxDoublings = 8
+
 // A connection is a Conn, and what picking and the watchdog need to know of it.
 type connection struct {
 	Conn
@@ -30,6 +33,11 @@ type connection struct {
 	// suspect is whether the connection is silent while another answers.
 	suspect atomic.Bool
 	silence silence
+	// doublings lengthens the wait for a probe, while the connection has a call that was on two or more silent ones
+	// before. Such a call may itself hold probes up, on a slow link, and must get through in the end.
+	doublings atomic.Int32
+	// unadmitted is whether the connection is used although Config.Admit refused it.
+	unadmitted bool
 }
 
 // live reports whether c, which may be nil, can carry calls.
@@ -45,9 +53,13 @@ func (c *connection) live() bool {
 	}
 }
 
-func (c *connection) try(ctx context.Context, call *rpc.Call, timeout time.Duration) (rpc.Result, bool, error) {
+func (c *connection) try(ctx context.Context, call *rpc.Call, timeout time.Duration, silences int) (rpc.Result, bool, error) {
 	c.calls.Add(1)
 	defer c.calls.Add(-1)
+	if doublings := int32(min(silences-1, maxDoublings)); doublings > c.doublings.Load() {
+		c.doublings.Store(doublings)
+		defer c.doublings.CompareAndSwap(doublings, 0)
+	}
 	result, sent, err := c.RoundTrip(ctx, call, timeout)
 	if err == nil {
 		result.Server = c.path.server
@@ -57,6 +69,15 @@ func (c *connection) try(ctx context.Context, call *rpc.Call, timeout time.Durat
 		c.abandoned.Store(true)
 	}
 	return result, sent, err
+}
+
+// logLoss logs why c has ended, unless its lane has connected again and said so.
+func (c *connection) logLoss() {
+	c.lane.mu.Lock()
+	defer c.lane.mu.Unlock()
+	if c.lane.conn.Load() == c {
+		c.lane.transport.logDown(c.path, c.Err())
+	}
 }
 
 func (t *Transport) anyLive() bool {
@@ -70,11 +91,11 @@ func (t *Transport) await(ctx context.Context, call *rpc.Call, h *history) (*con
 			return nil, err
 		}
 		dialed := *t.dialed.Load()
-		c, patience := t.pickFor(call, h)
+		c, wait := t.pickFor(call, h)
 		if c != nil {
 			return c, nil
 		}
-		timer := time.NewTimer(h.clamp(patience))
+		timer := time.NewTimer(h.clamp(wait))
 		select {
 		case <-dialed:
 		case <-timer.C:
@@ -87,17 +108,12 @@ func (t *Transport) await(ctx context.Context, call *rpc.Call, h *history) (*con
 
 // pickFor returns a connection for call, or else the longest time to wait for a dial before picking again.
 func (t *Transport) pickFor(call *rpc.Call, h *history) (*connection, time.Duration) {
-	server := call.Server
-	if lost := h.lost; lost != nil && !errors.Is(lost.Err(), errSilent) {
+	lost, server := h.lost, call.Server
+	if lost != nil && errors.Is(lost.Err(), errSilent) {
+		lost = nil
+	}
+	if lost != nil {
 		server = cmp.Or(server, lost.path.server)
-		_, c, dialErr := lost.lane.state()
-		if c.live() && c.path == lost.path && !c.suspect.Load() {
-			return c, 0
-		}
-		if left := sameLaneWait - time.Since(h.lostAt); c == lost && dialErr == nil && left > 0 {
-			t.pick(server, 0) // Other lanes dial meanwhile.
-			return nil, left
-		}
 	}
 	c := t.pick(server, call.Affinity)
 	if c == nil {
@@ -105,8 +121,25 @@ func (t *Transport) pickFor(call *rpc.Call, h *history) (*connection, time.Durat
 			_, _, dialErr := l.state()
 			h.last = cmp.Or(dialErr, h.last)
 		}
+		h.passedOverAt = time.Time{}
+		return nil, math.MaxInt64
 	}
-	return c, math.MaxInt64
+	if lost == nil {
+		return c, 0
+	}
+	_, own, dialErr := lost.lane.state()
+	switch {
+	case own.live() && own.path == lost.path && !own.suspect.Load():
+		return own, 0
+	case own != lost, dialErr != nil && c.path.server != lost.path.server: // Its lane is not about to return.
+		return c, 0
+	case h.passedOverAt.IsZero():
+		h.passedOverAt = time.Now()
+	}
+	if left := sameLaneWait - time.Since(h.passedOverAt); left > 0 {
+		return nil, left
+	}
+	return c, 0
 }
 
 // pick returns the live connection that ranks best, or nil. Equal ones take turns. It asks each other lane to dial.

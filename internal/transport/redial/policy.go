@@ -60,13 +60,15 @@ func (p policy) begin() history {
 type history struct {
 	// deadline is when a soft call gives up. It is zero on a hard mount.
 	deadline time.Time
-	// These count the times that the call was sent, that it timed out, and that it otherwise lost its connection.
-	sends, expiries, losses int
+	// sends counts the times that the call was sent, expiries those that it timed out, silences those that the watchdog
+	// ended its connection, and losses those that it otherwise lost its connection.
+	sends, expiries, silences, losses int
 	// last is the latest failure of a connection or a dial.
 	last error
-	// lost is the connection on which the call was last sent, and lostAt is when the call was ready to go again.
-	lost   *connection
-	lostAt time.Time
+	// lost is the connection on which the call was last sent, and passedOverAt is when it first waited for that one's
+	// lane although another was live.
+	lost         *connection
+	passedOverAt time.Time
 }
 
 func (h *history) expired() bool { return !h.deadline.IsZero() && !time.Now().Before(h.deadline) }

@@ -83,7 +83,7 @@ func (t *Transport) RoundTrip(ctx context.Context, call *rpc.Call) (rpc.Result, 
 		if err != nil {
 			return rpc.Result{}, h.fail(err)
 		}
-		result, sent, err := c.try(ctx, call, t.policy.replyTimeout(h.expiries))
+		result, sent, err := c.try(ctx, call, t.policy.replyTimeout(h.expiries), h.silences)
 		if sent {
 			if h.sends++; h.sends > 1 {
 				t.resends.Add(1)
@@ -117,14 +117,17 @@ func (t *Transport) afterInterruption(ctx context.Context, call *rpc.Call, h *hi
 	if err := t.stopped(ctx, h); err != nil || !sent {
 		return err
 	}
-	h.lost, h.lostAt = c, time.Now()
-	if !errors.Is(lost, ErrCancelCost) && c.lane.conn.Load() == c {
-		t.logDown(c.path, lost)
+	h.lost, h.passedOverAt = c, time.Time{}
+	if !errors.Is(lost, ErrCancelCost) {
+		c.logLoss()
 	}
 	switch {
 	case call.NoResend:
 		return errNoResend
-	case errors.Is(lost, ErrCancelCost), errors.Is(lost, errSilent):
+	case errors.Is(lost, ErrCancelCost):
+		return nil
+	case errors.Is(lost, errSilent):
+		h.silences++
 		return nil
 	case errors.Is(lost, ErrTimeout):
 		h.expiries++
@@ -139,7 +142,6 @@ func (t *Transport) afterInterruption(ctx context.Context, call *rpc.Call, h *hi
 	case <-ctx.Done():
 	case <-t.closing.Done():
 	}
-	h.lostAt = time.Now()
 	return nil
 }
 

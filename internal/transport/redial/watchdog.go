@@ -21,7 +21,8 @@ const (
 	quietTicks = 4
 	// It is ended when its probe has waited for probeTicks, and others have answered in witnessTicks of those.
 	probeTicks, witnessTicks = 8, 4
-	// When no connection has answered for stalledTicks, not even a probe, dials that are under way start afresh.
+	// When no connection has answered for stalledTicks, not even a probe, dials that are under way start afresh, in case
+	// their requests were lost. That is repeated at doubling intervals, so that a slow handshake can still finish.
 	stalledTicks = quietTicks + 2
 )
 
@@ -47,16 +48,16 @@ func (w *watchdog) addCall() {
 type silence struct {
 	// probing is whether a probe is out. The probe's goroutine clears it.
 	probing atomic.Bool
-	// These count the ticks in which the connection owed a reply, in which that was a probe's, and in which it was
-	// overdue while another connection answered.
+	// quiet counts the ticks in which the connection owed a reply, probed those in which a probe was out, and witnessed
+	// those in which it was overdue while another connection answered.
 	quiet, probed, witnessed int
 }
 
 // watch is the watchdog's goroutine.
 func (t *Transport) watch() {
-	for stalled := 0; ; {
+	for stalled, restartAt := 0, stalledTicks; ; {
 		if t.watchdog.calls.Load() == 0 {
-			stalled = 0
+			stalled, restartAt = 0, stalledTicks
 			select {
 			case <-t.watchdog.busy:
 			case <-t.closing.Done():
@@ -68,8 +69,9 @@ func (t *Transport) watch() {
 			return
 		}
 		if t.checkConnections() {
-			stalled = 0
-		} else if stalled++; stalled == stalledTicks && t.multipath {
+			stalled, restartAt = 0, stalledTicks
+		} else if stalled++; stalled == restartAt && t.multipath {
+			restartAt = 2*restartAt + stalledTicks
 			for _, l := range t.lanes {
 				l.restartDial()
 			}
@@ -86,7 +88,7 @@ func (t *Transport) checkConnections() (answered bool) {
 			continue
 		}
 		live = append(live, c)
-		if c.heard.Swap(false) {
+		if moving := c.Moving(); c.heard.Swap(false) || moving {
 			answered = true
 			c.silence.quiet, c.silence.probed, c.silence.witnessed = 0, 0, 0
 			c.abandoned.Store(false)
@@ -123,9 +125,9 @@ func (t *Transport) countSilence(c *connection, othersWork bool) (overdue bool) 
 		s.witnessed++
 		c.suspect.Store(true)
 	}
-	if probing && s.probed >= probeTicks && s.witnessed >= witnessTicks {
+	if probing && s.probed >= probeTicks<<c.doublings.Load() && s.witnessed >= witnessTicks {
 		c.Abort(errSilent)
-		t.logDown(c.path, errSilent)
+		c.logLoss()
 	}
 	return s.quiet >= quietTicks
 }

@@ -53,3 +53,11 @@ func WakeAt(fd uintptr, n int) {
 	// It fails only on what is no socket.
 	_, _, _ = unix.RawSyscall6(unix.SYS_SETSOCKOPT, fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT, uintptr(unsafe.Pointer(&value)), 4, 0)
 }
+
+func readCounters(fd uintptr) counters {
+	info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)
+	if err != nil {
+		return counters{}
+	}
+	return counters{received: info.Bytes_received, acknowledged: info.Bytes_acked, backlog: info.Notsent_bytes > 0}
+}

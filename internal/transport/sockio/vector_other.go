@@ -23,3 +23,5 @@ func Yield() {}
 
 // WakeAt makes the socket count as readable only once it holds n bytes, on Linux.
 func WakeAt(uintptr, int) {}
+
+func readCounters(uintptr) counters { return counters{} }

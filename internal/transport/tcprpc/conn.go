@@ -13,6 +13,7 @@ import (
 	"github.com/nfsrdma/nfsrdma/internal/transport/batch"
 	"github.com/nfsrdma/nfsrdma/internal/transport/record"
 	"github.com/nfsrdma/nfsrdma/internal/transport/redial"
+	"github.com/nfsrdma/nfsrdma/internal/transport/sockio"
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
 
@@ -34,6 +35,7 @@ type conn struct {
 	workers sync.WaitGroup
 	reading sync.Once
 	inbox   inbox
+	meter   sockio.Meter
 
 	mu  sync.Mutex
 	err error
@@ -257,6 +259,7 @@ func (c *conn) Probe(ctx context.Context, call *rpc.Call, timeout time.Duration)
 	return c.RoundTrip(ctx, call, timeout)
 }
 
+func (c *conn) Moving() bool          { return c.meter.Moving(c.inbox.raw) }
 func (c *conn) Abort(reason error)    { c.end(reason) }
 func (*conn) Device() string          { return "" }
 func (c *conn) Done() <-chan struct{} { return c.done }
