@@ -3,21 +3,25 @@ package server
 import (
 	"log/slog"
 	"math/rand/v2"
+	"time"
 
 	"github.com/nfsrdma/nfsrdma/rpcrdma"
+	"github.com/nfsrdma/nfsrdma/sim/server/internal/memfs"
 	"github.com/nfsrdma/nfsrdma/sim/server/internal/svcrdma"
 )
 
 // Export is the path of the export.
-const Export = "/export"
+const Export = "/" + memfs.RootName
 
 // DefaultCredits is the grant of a server whose [Config] names none.
 const DefaultCredits = 64
 
 const (
-	defaultMaxBytes   = 2 << 30
-	defaultInline     = 4096
-	defaultMaxPayload = 1 << 20
+	defaultMaxBytes        = 2 << 30
+	defaultInline          = 4096
+	defaultMaxPayload      = 1 << 20
+	defaultLease           = 90 * time.Second
+	defaultSlots, maxSlots = 64, 1024
 
 	maxCredits             = 16384
 	minPayload, maxPayload = 4096, 16 << 20
@@ -48,7 +52,36 @@ type Config struct {
 	Intercept func(*Exchange)
 	// Logger is told of connections at level Debug, and of failures at level Warn. Nil logs nothing.
 	Logger *slog.Logger
+
+	// Versions is the versions of NFS that are served. The default is all.
+	Versions Versions
+	// NoMount turns the MOUNT program off.
+	NoMount bool
+
+	// The rest applies to version 4.
+
+	// Lease is how long a silent client keeps its state, in whole seconds. The default is 90.
+	Lease time.Duration
+	// Grace is the longest that a grace period lasts. The default is Lease.
+	Grace time.Duration
+	// FullGrace makes a grace period last that long even if every client has finished reclaiming.
+	FullGrace bool
+	// Slots is the most that a session is granted: at most 1024. The default is 64.
+	Slots int
+	// Unsupported names operations that fail with NOTSUPP, such as "COPY" and "SEEK". With "GETXATTR" among them, the
+	// export also says that it has no extended attributes.
+	Unsupported []string
 }
+
+// Versions is a set of versions of NFS.
+type Versions uint8
+
+// The versions.
+const (
+	Version3 Versions = 1 << iota
+	Version41
+	Version42
+)
 
 // withDefaults returns c with its defaults filled in and its numbers within their limits.
 func (c Config) withDefaults() Config {
@@ -62,6 +95,17 @@ func (c Config) withDefaults() Config {
 	if c.Verifier == 0 {
 		c.Verifier = rand.Uint64()
 	}
+	if c.Versions == 0 {
+		c.Versions = Version3 | Version41 | Version42
+	}
+	if c.Lease <= 0 {
+		c.Lease = defaultLease
+	}
+	c.Lease = max(c.Lease.Truncate(time.Second), time.Second)
+	if c.Grace <= 0 {
+		c.Grace = c.Lease
+	}
+	c.Slots = clampOrDefault(c.Slots, defaultSlots, 1, maxSlots)
 	if c.Logger == nil {
 		c.Logger = slog.New(slog.DiscardHandler)
 	}

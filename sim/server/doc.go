@@ -8,7 +8,7 @@
 //	rdma, err := s.ListenRDMA(device, ":20049")
 //	tcp, err := s.ListenTCP(":2049")
 //
-// Every listener serves NFS version 3, MOUNT version 3 and the programs given to [Server.Handle].
+// Every listener serves NFS versions 3, 4.1 and 4.2, MOUNT version 3 and the programs given to [Server.Handle].
 //
 // # The export
 //
@@ -18,6 +18,14 @@
 // once, even if its call comes again on another connection from the same host.
 //
 // [NewCluster] makes several servers with one export, as the machines of a clustered server are.
+//
+// # Version 4
+//
+// The root is a read-only directory that holds the export. The server has the operations that this module's client
+// uses, and no locks, share reservations, delegations or callbacks. Its limits and its answers to a repeated call are
+// those of Linux. It is stricter in one way: a client that is silent for [Config.Lease] loses its state. A client is
+// on record, and so may reclaim its opens after a reboot, from its RECLAIM_COMPLETE until it is destroyed or expires.
+// SEEK takes every page of zeros for a hole.
 //
 // # RDMA
 //

@@ -11,6 +11,7 @@ import (
 	"github.com/nfsrdma/nfsrdma/rpc"
 	"github.com/nfsrdma/nfsrdma/sim/server/internal/memfs"
 	"github.com/nfsrdma/nfsrdma/sim/server/internal/nfsd"
+	"github.com/nfsrdma/nfsrdma/sim/server/internal/nfsd4"
 	"github.com/nfsrdma/nfsrdma/sim/server/internal/svc"
 )
 
@@ -19,6 +20,7 @@ type Server struct {
 	config     Config
 	fs         *memfs.Node
 	dispatcher *svc.Dispatcher
+	v4         *nfsd4.Server
 
 	connections atomic.Uint64
 	open        atomic.Int64
@@ -41,7 +43,7 @@ func New(config Config) *Server { return NewCluster(config)[0] }
 
 // NewCluster returns a server for each config. These nodes serve one export, whose MaxBytes is that of the first, and
 // a handle from one works at all. Each has its own listeners, write verifier, duplicate request cache and [Stats], and
-// must be closed.
+// must be closed. In version 4 each has its own server owner, clients and grace period.
 //
 // Every node sees a WRITE at once. But one that is UNSTABLE becomes stable only by a COMMIT at the node that took it,
 // and until then the [Server.Reboot] of that node, and of no other, loses it.
@@ -62,8 +64,20 @@ func newNode(fs *memfs.FS, config Config) *Server {
 		config: config, fs: fs.NewNode(config.Verifier), dispatcher: svc.NewDispatcher(config.Personality == Ganesha),
 	}
 	s.ctx, s.closeConns = context.WithCancel(context.Background())
-	s.dispatcher.Register(nfsd.NFS(s.fs, config.MaxPayload))
-	s.dispatcher.Register(nfsd.Mount(fs, Export))
+	s.v4 = nfsd4.New(s.fs, nfsd4.Config{
+		Minor1: config.Versions&Version41 != 0, Minor2: config.Versions&Version42 != 0, Unsupported: config.Unsupported,
+		MaxPayload: config.MaxPayload, Slots: config.Slots,
+		Lease: config.Lease, Grace: config.Grace, FullGrace: config.FullGrace,
+	})
+	if config.Versions&Version3 != 0 {
+		s.dispatcher.Register(nfsd.NFS(s.fs, config.MaxPayload))
+	}
+	if config.Versions&(Version41|Version42) != 0 {
+		s.dispatcher.Register(s.v4.Program())
+	}
+	if !config.NoMount {
+		s.dispatcher.Register(nfsd.Mount(fs, Export))
+	}
 	return s
 }
 
@@ -90,14 +104,22 @@ func (s *Server) disconnectLocked() {
 // Reboot does what a power cut does, in no time. It ends every connection, empties the duplicate request cache,
 // loses the data that was written UNSTABLE and not committed, and changes the write verifier.
 // File handles, listeners and [Stats] survive.
+//
+// In version 4 it also loses all clients, sessions and opens, and with those any removed file that was still open.
+// If a client is on record, a grace period begins.
 func (s *Server) Reboot() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.disconnectLocked()
 	s.dispatcher.Forget()
+	s.v4.Reboot()
 	s.fs.Crash()
 	s.reboots.Add(1)
 }
+
+// ExpireLeases drops every version 4 client with its sessions and opens, as if its lease had run out, and returns how
+// many there were. Connections stay.
+func (s *Server) ExpireLeases() int { return s.v4.ExpireLeases() }
 
 // Close ends the listeners and connections, and releases all that the server made on its devices.
 // It does not close the devices.
@@ -118,7 +140,7 @@ func (s *Server) Close() (err error) {
 type Stats struct {
 	// Calls is how often each procedure has run, for procedure numbers below 256. Duplicates do not count.
 	Calls map[rpc.Procedure]uint64
-	// NFS is the part of Calls that is NFS, by the RFC's names: "GETATTR", "WRITE" and so on.
+	// NFS is the part of Calls that is NFS version 3, by the RFC's names: "GETATTR", "WRITE" and so on.
 	NFS map[string]uint64
 	// DuplicateHits is the number of calls that the duplicate request cache answered.
 	DuplicateHits uint64
@@ -130,14 +152,31 @@ type Stats struct {
 	OpenConnections int
 	// Reboots counts the calls of [Server.Reboot].
 	Reboots uint64
+
+	// The rest describes version 4.
+
+	// Operations is how often each operation has run, by the RFC's names. Replays do not count.
+	Operations map[string]uint64
+	// Compounds is the number of COMPOUND calls, and Replays of those that repeated their slot's last call.
+	Compounds, Replays uint64
+	// ReusedSlots counts the calls that had the slot and sequence number of a different call, where neither was a
+	// SEQUENCE alone. A correct client makes none.
+	ReusedSlots uint64
+	// Clients, Sessions and Opens count what the server holds now. A client whose lease has run out is held until it
+	// calls again, or a new client comes.
+	Clients, Sessions, Opens int
 }
 
 // Stats returns the counts as they are now.
 func (s *Server) Stats() Stats {
+	v4 := s.v4.Stats()
 	stats := Stats{
 		Calls: s.dispatcher.Calls(), NFS: map[string]uint64{}, DuplicateHits: s.dispatcher.Hits(),
 		Connections: s.connections.Load(), OpenConnections: int(s.open.Load()), ImmediateCalls: s.immediate.Load(),
 		Reboots: s.reboots.Load(),
+
+		Operations: v4.Operations, Compounds: v4.Compounds, Replays: v4.Replays, ReusedSlots: v4.ReusedSlots,
+		Clients: v4.Clients, Sessions: v4.Sessions, Opens: v4.Opens,
 	}
 	for p, n := range stats.Calls {
 		if p.Program == nfs3.Program && p.Version == nfs3.Version {

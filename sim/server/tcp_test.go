@@ -135,7 +135,7 @@ func TestRefusedCallsGetTheRightReply(t *testing.T) {
 		"NULL":            {header(echo.Program, 4, 0), nil},
 		"program":         {header(5, 1, 0), &rpc.AcceptError{Stat: rpc.ProgUnavail}},
 		"version":         {header(echo.Program, 2, 0), &rpc.AcceptError{Stat: rpc.ProgMismatch, Low: 1, High: 4}},
-		"NFS version 4":   {header(nfs3.Program, 4, 0), &rpc.AcceptError{Stat: rpc.ProgMismatch, Low: 3, High: 3}},
+		"NFS version 5":   {header(nfs3.Program, 5, 0), &rpc.AcceptError{Stat: rpc.ProgMismatch, Low: 3, High: 4}},
 		"procedure":       {header(nfs3.Program, 3, 22), &rpc.AcceptError{Stat: rpc.ProcUnavail}},
 		"arguments":       {header(echo.Program, 1, 1), &rpc.AcceptError{Stat: rpc.GarbageArgs}},
 		"handler's error": {header(echo.Program, 4, 1), &rpc.AcceptError{Stat: rpc.SystemErr}},

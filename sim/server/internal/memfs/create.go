@@ -21,6 +21,8 @@ type fileSpec struct {
 	// reuse, if set, is called when the name exists already, and returns the status of the call. Without it the status
 	// is ErrExist.
 	reuse func(*inode) nfs3.Status
+	// hold makes an open hold the file, if it is new.
+	hold bool
 }
 
 // Create is CREATE.
@@ -127,6 +129,9 @@ func (fs *FS) build(u User, dir *inode, b *fileSpec) *inode {
 		fs.used += n.attr.Size
 	default:
 		n.exclusive, n.verifier = b.exclusive, b.verifier
+	}
+	if b.hold {
+		n.holds++
 	}
 	return n
 }

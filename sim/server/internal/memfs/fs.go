@@ -1,4 +1,4 @@
-// Package memfs is a file system in memory whose operations are the procedures of NFSv3.
+// Package memfs is a file system in memory whose operations are the procedures of NFSv3, and what version 4 adds.
 //
 // Where RFC 1813 leaves a choice, it answers as a Linux export with no_root_squash and noatime does. Every change
 // is stable at once, except the data and size that an UNSTABLE WRITE gives a file: [Node.Crash] takes those back.
@@ -25,6 +25,8 @@ const (
 	inodeCost, entryCost = 384, 128
 
 	handleSize = 16
+	// pseudoID is the file ID of the pseudo root, which no other file reaches.
+	pseudoID = math.MaxInt64
 )
 
 // An FS is one file system. Its methods may be called concurrently.
@@ -33,6 +35,7 @@ type FS struct {
 	id       uint64
 	capacity uint64
 	root     *inode
+	pseudo   *inode
 
 	mu     sync.RWMutex
 	inodes map[uint64]*inode
@@ -53,6 +56,9 @@ type inode struct {
 	// that CREATE succeeds.
 	exclusive bool
 	verifier  uint64
+	// holds counts the opens, which keep a file that has lost its last name.
+	holds  int
+	xattrs map[string][]byte
 }
 
 // New returns a file system of at most capacity bytes, with an empty root directory that anyone may write.
@@ -60,8 +66,18 @@ func New(capacity uint64) *FS {
 	fs := &FS{id: rand.Uint64(), capacity: capacity, inodes: map[uint64]*inode{}}
 	fs.root = fs.newInode(nfs3.TypeDir)
 	fs.root.attr.Mode, fs.root.attr.Nlink, fs.root.dir.parent = 0o777, 2, fs.root
+	fs.pseudo = &inode{attr: fs.root.attr, dir: newDirectory()}
+	fs.pseudo.attr.FSID, fs.pseudo.attr.FileID, fs.pseudo.attr.Mode, fs.pseudo.attr.Nlink = ^fs.id, pseudoID, 0o755, 3
+	fs.pseudo.dir.parent = fs.pseudo
+	fs.pseudo.dir.add(RootName, fs.root)
 	return fs
 }
+
+// RootName is the name of the root directory in the pseudo root.
+const RootName = "export"
+
+// PseudoRoot returns the handle of the directory at which version 4 starts. It is a read-only file system of its own.
+func (fs *FS) PseudoRoot() nfs3.Handle { return fs.handle(fs.pseudo) }
 
 // Root returns the handle of the root directory.
 func (fs *FS) Root() nfs3.Handle { return fs.handle(fs.root) }
@@ -79,7 +95,11 @@ func (fs *FS) resolve(h *nfs3.Handle) (*inode, nfs3.Status) {
 	if len(b) != handleSize {
 		return nil, nfs3.ErrBadHandle
 	}
-	n := fs.inodes[binary.BigEndian.Uint64(b[8:])]
+	id := binary.BigEndian.Uint64(b[8:])
+	n := fs.inodes[id]
+	if id == pseudoID {
+		n = fs.pseudo
+	}
 	if n == nil || binary.BigEndian.Uint64(b) != fs.id {
 		return nil, nfs3.ErrStale
 	}
@@ -113,6 +133,9 @@ func (fs *FS) newInode(kind nfs3.FileType) *inode {
 
 func (fs *FS) destroy(n *inode) {
 	fs.used -= inodeCost + uint64(len(n.target)) + n.content.used
+	for name, value := range n.xattrs {
+		fs.used -= xattrCost(name, value)
+	}
 	n.content.truncate(0)
 	delete(fs.inodes, n.attr.FileID)
 }
@@ -140,6 +163,9 @@ func (fs *FS) change(h *nfs3.Handle, do func(*inode) nfs3.Status) (nfs3.Status, 
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	n, status := fs.resolve(h)
+	if n == fs.pseudo {
+		status = nfs3.ErrROFS
+	}
 	before := n.preOp()
 	if status == nfs3.OK {
 		status = do(n)

@@ -61,7 +61,7 @@ func (fs *FS) dropLink(dir, n *inode) {
 	if n.dir != nil {
 		dir.attr.Nlink--
 	}
-	if n.attr.Nlink == 0 || n.dir != nil && n.attr.Nlink == 1 {
+	if n.attr.Nlink == 0 && n.holds == 0 || n.dir != nil && n.attr.Nlink == 1 {
 		fs.destroy(n)
 	}
 }
@@ -99,6 +99,8 @@ func (fs *FS) checkLink(u User, dir *inode, name string, n *inode) nfs3.Status {
 		return nfs3.ErrExist
 	case n.dir != nil:
 		return nfs3.ErrIsDir
+	case n.attr.Nlink == 0:
+		return nfs3.ErrNoEnt
 	case n.attr.Nlink >= maxLinks:
 		return nfs3.ErrMLink
 	}
@@ -155,6 +157,9 @@ func checkRemovable(n *inode, wantDir bool) nfs3.Status {
 func (fs *FS) Rename(u User, a nfs3.RenameArgs) (r nfs3.RenameRes) {
 	r.Status, r.FromWcc = fs.change(&a.From.Dir, func(from *inode) nfs3.Status {
 		to, status := fs.resolve(&a.To.Dir)
+		if to == fs.pseudo {
+			status = nfs3.ErrROFS
+		}
 		r.ToWcc.Before = to.preOp()
 		if status == nfs3.OK {
 			status = fs.rename(u, from, a.From.Name, to, a.To.Name)

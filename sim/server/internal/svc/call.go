@@ -26,6 +26,8 @@ type Call struct {
 	Procedure  rpc.Procedure
 	Credential Credential
 	Args       []byte
+	// Size is the length of the whole call message.
+	Size int
 
 	// Reply is the reply message, without the bytes of Bulk. A program appends its results.
 	Reply []byte

@@ -54,7 +54,7 @@ func (c *Call) parse(message []byte) (ok bool) {
 	case err != nil, rpc.Flavor(h.Verifier.Flavor) != rpc.FlavorNone:
 		return c.deny(rpc.AuthBadVerf)
 	}
-	c.Args = args
+	c.Args, c.Size = args, len(message)
 	return true
 }
 
