@@ -80,7 +80,7 @@ linters:
 
     # The import direction, outside tests:
     #
-    #   cmd -> fusefs -> nfs -> metacache -> {rpc, wire}
+    #   cmd -> fusefs -> nfs -> {metacache, nfs4client} -> {rpc, wire}
     #   root -> {nfs, mountd, xprt, transport} -> {reg, verbs, rpc, wire}
     #
     # Each rule lists all that its files may import from this module. The root, the programs and the packages that
@@ -98,23 +98,24 @@ linters:
             - github.com/nfsrdma/nfsrdma/rpc$
         nfs:
           list-mode: lax
-          files: ["!$test", "${base-path}/nfs/**", "!${base-path}/nfs/v3*.go"]
+          files: ["!$test", "${base-path}/nfs/**", "!${base-path}/nfs/v[34]*.go"]
           deny: *module
           allow:
             - github.com/nfsrdma/nfsrdma/internal/metacache
             - github.com/nfsrdma/nfsrdma/rpc$
         # Within nfs, only the implementation of a protocol version imports a codec.
-        nfs-version-3:
+        nfs-versions:
           list-mode: lax
-          files: ["!$test", "${base-path}/nfs/v3*.go"]
+          files: ["!$test", "${base-path}/nfs/v[34]*.go"]
           deny: *module
           allow:
+            - github.com/nfsrdma/nfsrdma/internal/nfs4client
             - github.com/nfsrdma/nfsrdma/internal/metacache
             - github.com/nfsrdma/nfsrdma/internal/wire
             - github.com/nfsrdma/nfsrdma/rpc$
         metacache:
           list-mode: lax
-          files: ["!$test", "${base-path}/internal/metacache/**"]
+          files: ["!$test", "${base-path}/internal/{metacache,nfs4client}/**"]
           deny: *module
           allow:
             - github.com/nfsrdma/nfsrdma/internal/wire

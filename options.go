@@ -19,6 +19,8 @@ type Options struct {
 
 	// Proto is the transport of NFS (proto=). MOUNT and portmap always use TCP.
 	Proto Proto
+	// Version is that of NFS (vers=). By default it is 3, or the highest of 4 if the server does not offer 3.
+	Version nfs.Version
 	// IPv6 uses only the server's IPv6 addresses (proto=rdma6, proto=tcp6).
 	IPv6 bool
 	// Host is dialled in place of the source's host (addr=).
@@ -172,6 +174,7 @@ func (o *Options) Identity() rpc.AuthSys {
 // handle already, and calls [Dial] and [nfs.NewClient] itself.
 func (o *Options) ClientConfig() nfs.Config {
 	config := nfs.Config{
+		Version: o.Version, Logger: o.Logger,
 		ReadSize: transferSize(o.ReadSize), WriteSize: transferSize(o.WriteSize), ReadOnly: o.ReadOnly, Sync: o.Sync,
 		ReadAhead: o.ReadAhead, WriteBehind: o.WriteBehind, SpreadReads: o.SpreadReads, SpreadWrites: o.SpreadWrites,
 	}

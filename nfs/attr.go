@@ -3,6 +3,7 @@ package nfs
 import (
 	"io/fs"
 	"math"
+	"slices"
 	"time"
 )
 
@@ -17,6 +18,46 @@ type Attr struct {
 	// FSID and FileID together identify the file on its server.
 	FSID, FileID        uint64
 	Atime, Mtime, Ctime time.Time
+	// Change is different after each change to the file, however coarse the server's clock. Version 3 leaves it zero.
+	Change uint64
+}
+
+// specialBits pairs the Unix mode bits above the permissions with their names in package fs.
+var specialBits = [...]struct {
+	unix uint32
+	mode fs.FileMode
+}{{0o4000, fs.ModeSetuid}, {0o2000, fs.ModeSetgid}, {0o1000, fs.ModeSticky}}
+
+// typeModes has the types of file, by the numbers that all versions give them.
+var typeModes = [...]fs.FileMode{
+	fs.ModeIrregular, 0, fs.ModeDir, fs.ModeDevice, fs.ModeDevice | fs.ModeCharDevice, fs.ModeSymlink, fs.ModeSocket, fs.ModeNamedPipe,
+}
+
+func typeNumber(mode fs.FileMode) int { return slices.Index(typeModes[:], mode.Type()) }
+
+func modeOf(typeNumber, unix uint32) fs.FileMode {
+	mode := fs.ModeIrregular
+	if typeNumber < uint32(len(typeModes)) {
+		mode = typeModes[typeNumber]
+	}
+	mode |= fs.FileMode(unix) & fs.ModePerm
+	for _, bit := range specialBits {
+		if unix&bit.unix != 0 {
+			mode |= bit.mode
+		}
+	}
+	return mode
+}
+
+// unixMode returns the permissions and the special bits.
+func unixMode(mode fs.FileMode) uint32 {
+	unix := uint32(mode.Perm())
+	for _, bit := range specialBits {
+		if mode&bit.mode != 0 {
+			unix |= bit.unix
+		}
+	}
+	return unix
 }
 
 func sizeOf(n uint64) int64 { return int64(min(n, math.MaxInt64)) }

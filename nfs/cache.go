@@ -356,13 +356,24 @@ func (c *cache) attrsSet(file Handle, err error) {
 	})
 }
 
-func (p cachingProtocol) create(ctx context.Context, name Name, file newFile) (Node, error) {
+func (p cachingProtocol) create(ctx context.Context, name Name, file newFile) (Node, openState, error) {
 	asked := p.clock.Now()
-	node, err := p.protocol.create(ctx, name, file)
+	node, state, err := p.protocol.create(ctx, name, file)
 	if p.edited(name, staleIfMissing(err)); err == nil {
 		p.update(nil, func() { p.add(node, asked) })
 	}
-	return node, err
+	return node, state, err
+}
+
+func (p cachingProtocol) openFile(ctx context.Context, file Handle, flag int) (Rights, openState, error) {
+	rights, state, err := p.protocol.openFile(ctx, file, flag)
+	p.update(err, func() {})
+	return rights, state, err
+}
+
+func (p cachingProtocol) through(state openState) protocol {
+	p.protocol = p.protocol.through(state)
+	return p
 }
 
 func (p cachingProtocol) link(ctx context.Context, file Handle, name Name) error {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,6 +25,13 @@ const (
 
 // Config adjusts a Client. The zero value is usable.
 type Config struct {
+	// Version is that of NFS. The default is Version3.
+	Version Version
+	// Slots is the most calls that version 4 has in flight, if the server grants it. Zero means 128. Over RDMA it should be
+	// no more than the transport's credits, so that the one that is kept for renewing the lease never waits.
+	Slots int
+	// Logger is told when version 4 has recovered from a server's restart. The default discards.
+	Logger *slog.Logger
 	// Credential goes with every call, unless [WithCredential] says otherwise. Most servers want AUTH_SYS.
 	Credential rpc.Credential
 	// ReadSize and WriteSize limit the bytes in one READ and one WRITE. Zero means what the server prefers.
@@ -64,7 +72,8 @@ type clientState struct {
 	transport rpc.Transport
 	config    Config
 	protocol  protocol
-	cache     *cache // nil unless Config.Cache is set
+	paths     pathProtocol // nil unless the server's protocol is one
+	cache     *cache       // nil unless Config.Cache is set
 
 	readSize    int
 	dirPage     int
@@ -97,7 +106,7 @@ type clientState struct {
 }
 
 // NewClient returns a Client for the tree below root. It owns t from then on; on failure it leaves t open.
-// The context bounds only this call.
+// With version 4, the zero root stands for the server's. The context bounds only this call.
 func NewClient(ctx context.Context, t rpc.Transport, root Handle, config Config) (*Client, error) {
 	if config.ReadSize < 0 || config.WriteSize < 0 || config.CloseTimeout < 0 {
 		return nil, errors.New("nfs: ReadSize, WriteSize and CloseTimeout must not be negative")
@@ -107,18 +116,24 @@ func NewClient(ctx context.Context, t rpc.Transport, root Handle, config Config)
 			return nil, fmt.Errorf("nfs: ReadAhead and WriteBehind must be from 4096 bytes to 1 TiB, not %d", bound)
 		}
 	}
-	c := &Client{clientState: &clientState{transport: t, config: config, closed: make(chan struct{})}, root: root}
-	c.protocol = newV3(c)
-	if cache := config.Cache; cache != nil {
-		if min(cache.FileMin, cache.FileMax, cache.DirMin, cache.DirMax) < 0 {
-			return nil, errors.New("nfs: the times of Cache must not be negative")
-		}
-		c.cache = newCache(c, c.protocol, *cache)
-		c.protocol = c.cache.views[trustNothing]
+	if cache := config.Cache; cache != nil && min(cache.FileMin, cache.FileMax, cache.DirMin, cache.DirMax) < 0 {
+		return nil, errors.New("nfs: the times of Cache must not be negative")
 	}
+	c := &Client{clientState: &clientState{transport: t, config: config, closed: make(chan struct{})}, root: root}
 	c.background, c.stop = context.WithCancel(context.Background())
 	c.flushing, c.endFlush = context.WithCancelCause(c.background)
+	var err error
+	if c.protocol, err = c.connect(ctx); err != nil {
+		c.stop()
+		return nil, err
+	}
+	c.paths, _ = c.protocol.(pathProtocol)
+	if config.Cache != nil {
+		c.cache = newCache(c, c.protocol, *config.Cache)
+		c.protocol = c.cache.views[trustNothing]
+	}
 	if err := c.start(ctx); err != nil {
+		c.protocol.close()
 		c.stop()
 		return nil, err
 	}
@@ -207,7 +222,9 @@ func (c *Client) Shutdown(ctx context.Context) error {
 }
 
 func (c *Client) release() error {
-	errs := append(c.flushAll(), c.transport.Close())
+	errs := c.flushAll()
+	c.protocol.close()
+	errs = append(errs, c.transport.Close())
 	c.spawnMu.Lock()
 	c.stop()
 	c.spawnMu.Unlock()

@@ -9,7 +9,8 @@ import (
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
 
-// A Status is a server's refusal: a value of nfsstat3 (RFC 1813 §2.6). It wraps the nearest [syscall.Errno].
+// A Status is a server's refusal: a value of nfsstat3 (RFC 1813 §2.6) or of nfsstat4 (RFC 8881 §15), which agree
+// where they overlap. It wraps the nearest [syscall.Errno].
 type Status uint32
 
 func (s Status) Error() string { return statusText(s) }
@@ -46,4 +47,12 @@ func pathError(op, name string, err error) error {
 		return nil
 	}
 	return &fs.PathError{Op: op, Path: name, Err: err}
+}
+
+// checkWriteCount refuses a count that is more than was sent, or that would never finish.
+func checkWriteCount(count uint32, sent []byte) error {
+	if uint64(count) > uint64(len(sent)) || count == 0 && len(sent) > 0 {
+		return protocolError("WRITE", fmt.Sprintf("the server wrote %d of %d bytes", count, len(sent)))
+	}
+	return nil
 }

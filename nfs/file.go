@@ -26,6 +26,7 @@ type File struct {
 type openFile struct {
 	name   string
 	flag   int
+	state  openState // nil unless the server holds the file open
 	inode  *inode
 	reader reader
 	writer *writer

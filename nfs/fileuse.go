@@ -56,6 +56,7 @@ func (f *File) leave(m method) {
 	f.use.mu.Unlock()
 	if last {
 		f.ahead.close()
+		f.inode.releaseWhenIdle(f.state)
 		f.inode.handles.client.inodes.refer(f.inode, -1)
 	}
 }

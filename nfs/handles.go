@@ -20,7 +20,8 @@ const (
 	maxPath = 4096
 )
 
-// NewHandle returns the Handle with the given bytes, which usually come from the MOUNT protocol.
+// NewHandle returns the Handle with the given bytes, which usually come from the MOUNT protocol. It takes up to 64,
+// although a server of version 4 may give longer ones.
 func NewHandle(b []byte) (Handle, error) {
 	if len(b) == 0 || len(b) > maxHandle {
 		return Handle{}, fmt.Errorf("nfs: a file handle has 1 to %d bytes, not %d", maxHandle, len(b))
@@ -37,6 +38,7 @@ type Handles struct {
 	client    *Client
 	protocol  protocol
 	observers observers
+	umask     fs.FileMode
 }
 
 // Handles returns the by-handle side of c.
@@ -80,6 +82,8 @@ const (
 	MayExtend
 	MayDelete
 	MayExecute
+
+	allRights = MayExecute<<1 - 1
 )
 
 // Access returns those of the wanted rights that the server grants on file.
@@ -173,10 +177,25 @@ func (h Handles) Lookup(ctx context.Context, name Name) (Node, error) {
 }
 
 func (h Handles) create(ctx context.Context, name Name, file newFile) (Node, error) {
+	node, _, err := h.createAndOpen(ctx, name, file)
+	return node, err
+}
+
+func (h Handles) createAndOpen(ctx context.Context, name Name, file newFile) (Node, openState, error) {
 	if err := name.check(); err != nil {
-		return Node{}, err
+		return Node{}, nil, err
+	}
+	if file.mode&fs.ModeSymlink == 0 {
+		file.umask = h.umask
 	}
 	return h.protocol.create(ctx, name, file)
+}
+
+// WithUmask returns a view of h that makes files without the permissions in umask. Version 4.2 leaves that to the server,
+// which ignores a umask in a directory that has a default ACL.
+func (h Handles) WithUmask(umask fs.FileMode) Handles {
+	h.umask = umask.Perm()
+	return h
 }
 
 // Create makes a regular file with a GUARDED CREATE, or fails with EEXIST. If the server restarts during the call,
@@ -257,6 +276,8 @@ type Update struct {
 type Stamp struct {
 	Size         int64
 	Mtime, Ctime time.Time
+	// Change is [Attr.Change]. Version 4 gives only that, and leaves the other fields zero.
+	Change uint64
 }
 
 // Observe returns a view of h that tells observer of each file that a successful call changes, which saves a cache
@@ -271,7 +292,7 @@ func (h Handles) Observe(observer func(Update)) Handles {
 }
 
 // ObserveAttrs returns a view of h that tells observer of the attributes that replies carry beside their results:
-// those of the file in ACCESS, READ and READLINK, and of the directory in LOOKUP and READDIR. They are no older than
+// those of the file in ACCESS, READLINK, OPEN and version 3's READ, and of the directory in LOOKUP and READDIR. They are no older than
 // asked. The observer runs as that of [Handles.Observe] does.
 func (h Handles) ObserveAttrs(observer func(file Node, asked time.Time)) Handles {
 	h.observers.seen = observer
@@ -285,7 +306,30 @@ func (h Handles) ObserveAttrs(observer func(file Node, asked time.Time)) Handles
 //
 // The File keeps the credential of ctx, and ctx governs it except through [File.WithContext].
 func (h Handles) Open(ctx context.Context, node Node, flag int) *File {
-	return h.open(ctx, node, fmt.Sprintf("fileid %d", node.Attr.FileID), flag)
+	return h.open(ctx, node, nil, nameByID(node), flag)
+}
+
+func nameByID(node Node) string { return fmt.Sprintf("fileid %d", node.Attr.FileID) }
+
+// OpenFile is like Open for a regular file, but makes one call, and returns all of the caller's rights on the file. It is
+// for the caller to check those. With version 4 the server then holds the file open until the File has been closed and
+// its data is stable, so that the file outlives its names; the server may refuse that. The file's attributes go to the
+// observer of [Handles.ObserveAttrs].
+func (h Handles) OpenFile(ctx context.Context, node Node, flag int) (*File, Rights, error) {
+	rights, state, err := h.protocol.openFile(ctx, node.Handle, flag)
+	if err != nil {
+		return nil, 0, err
+	}
+	return h.open(ctx, node, state, nameByID(node), flag), rights, nil
+}
+
+// CreateFile is [Handles.Create], or with O_EXCL [Handles.CreateExclusive], that also opens the file as OpenFile does.
+func (h Handles) CreateFile(ctx context.Context, name Name, flag int, perm fs.FileMode) (*File, Node, error) {
+	node, state, err := h.createAndOpen(ctx, name, fileToOpen(flag, perm))
+	if err != nil {
+		return nil, Node{}, err
+	}
+	return h.open(ctx, node, state, nameByID(node), flag), node, nil
 }
 
 // Stat is [Handles.Getattr] with a size that includes what Files have written so far. It flushes nothing.

@@ -43,6 +43,7 @@ type inode struct {
 	end        int64         // the length of the file once queue is written, or 0 if unknown
 	unreported []error       // the failures that no File has returned yet
 	timer      *time.Timer   // flushes data that has waited for writeBackDelay
+	closed     []openState   // those of closed Files, which the queue may still need
 	progress   chan struct{} // closed at the next change of queue; nil if nobody waits
 
 	// failures has, for each credential, the one that Files opened from now on share. They are kept apart because the
@@ -64,6 +65,26 @@ func (ino *inode) currentFailure(credential rpc.Credential) *writeFailure {
 		ino.failures[credential] = new(writeFailure)
 	}
 	return ino.failures[credential]
+}
+
+// releaseWhenIdle ends an open, which may be nil, once no data could be sent under it any more.
+func (ino *inode) releaseWhenIdle(state openState) {
+	if state == nil {
+		return
+	}
+	ino.mu.Lock()
+	defer ino.mu.Unlock()
+	if ino.closed = append(ino.closed, state); ino.queue.empty() {
+		ino.releaseClosed()
+	}
+}
+
+// releaseClosed is called under ino.mu.
+func (ino *inode) releaseClosed() {
+	for _, state := range ino.closed {
+		state.Release()
+	}
+	ino.closed = nil
 }
 
 // changed notes a change of attributes, which may have been a truncation.

@@ -31,28 +31,32 @@ func (c *Client) Create(ctx context.Context, name string) (*File, error) {
 // OpenFile opens a file with the flags of [os.OpenFile], and O_DIRECTORY, O_NOFOLLOW and O_DSYNC of package syscall.
 // It ignores others. The context governs all that is done with the File.
 //
-// NFSv3 cannot append: O_APPEND is atomic among the Files of one Client, but not between clients.
+// NFS cannot append: O_APPEND is atomic among the Files of one Client, but not between clients.
 func (c *Client) OpenFile(ctx context.Context, name string, flag int, perm fs.FileMode) (*File, error) {
 	var node Node
+	var state openState
 	err := c.retryStale(func() (err error) {
-		node, err = c.open(ctx, name, flag, perm)
+		node, state, err = c.open(ctx, name, flag, perm)
 		return err
 	})
 	if err != nil {
 		return nil, pathError("open", name, err)
 	}
-	return c.Handles().open(ctx, node, name, flag), nil
+	return c.Handles().open(ctx, node, state, name, flag), nil
 }
 
-func (h Handles) open(ctx context.Context, node Node, name string, flag int) *File {
+func (h Handles) open(ctx context.Context, node Node, state openState, name string, flag int) *File {
 	c := h.client
+	if state != nil {
+		h.protocol = h.protocol.through(state)
+	}
 	ino, credential := c.inodes.acquire(c.Handles(), node.Handle, name), c.Credential(ctx)
 	ino.size.Store(node.Attr.Size)
 	background := WithCredential(c.background, credential)
 	if c.config.Sync {
 		flag |= os.O_SYNC
 	}
-	f := &File{ctx, &openFile{name: name, flag: flag, inode: ino, offsetLock: make(chan struct{}, 1)}}
+	f := &File{ctx, &openFile{name: name, flag: flag, state: state, inode: ino, offsetLock: make(chan struct{}, 1)}}
 	f.writer = &writer{ino.currentFailure(credential), h, credential, background}
 	f.reader = reader{ino, h}
 	f.ahead.reader, f.ahead.background = &f.reader, background
@@ -67,9 +71,9 @@ func readable(flag int) bool { return flag&os.O_WRONLY == 0 }
 func writable(flag int) bool { return flag&(os.O_WRONLY|os.O_RDWR) != 0 }
 
 // open finds or makes the file.
-func (c *Client) open(ctx context.Context, name string, flag int, perm fs.FileMode) (Node, error) {
+func (c *Client) open(ctx context.Context, name string, flag int, perm fs.FileMode) (Node, openState, error) {
 	if c.config.ReadOnly && (writable(flag) || flag&os.O_TRUNC != 0) {
-		return Node{}, syscall.EROFS
+		return Node{}, nil, syscall.EROFS
 	}
 	step := followLast
 	if flag&syscall.O_NOFOLLOW != 0 {
@@ -78,12 +82,12 @@ func (c *Client) open(ctx context.Context, name string, flag int, perm fs.FileMo
 	if flag&os.O_CREATE != 0 {
 		switch {
 		case flag&syscall.O_DIRECTORY != 0:
-			return Node{}, syscall.EINVAL
+			return Node{}, nil, syscall.EINVAL
 		case flag&os.O_EXCL != 0:
-			return c.openExclusive(ctx, name, perm)
+			return c.openExclusive(ctx, name, flag, perm)
 		case strings.HasSuffix(name, "/"):
 			_, err := c.walk(ctx, name, skipLast)
-			return Node{}, cmp.Or[error](err, syscall.EISDIR)
+			return Node{}, nil, cmp.Or[error](err, syscall.EISDIR)
 		case step == followLast:
 			step = createLast
 		}
@@ -93,7 +97,7 @@ func (c *Client) open(ctx context.Context, name string, flag int, perm fs.FileMo
 
 func (c *Client) openOrCreate(
 	ctx context.Context, name string, step lastStep, flag int, perm fs.FileMode,
-) (node Node, err error) {
+) (node Node, state openState, err error) {
 	t := trustDirs
 	if c.cache != nil && c.cache.config.NoCloseToOpen {
 		t = trustAttrs
@@ -103,39 +107,70 @@ func (c *Client) openOrCreate(
 		at, err = c.walkTrusting(ctx, name, step, t)
 		switch {
 		case err == nil:
-			return at.Node, c.openExisting(ctx, at.Node, flag)
+			state, err = c.openExisting(ctx, at.Node, flag)
+			return at.Node, state, err
 		case flag&os.O_CREATE == 0 || at.name.Base == "":
-			return Node{}, err
+			return Node{}, nil, err
 		}
-		if node, err = c.Handles().Create(ctx, at.name, perm); !errors.Is(err, syscall.EEXIST) {
+		if node, state, err = c.Handles().createAndOpen(ctx, at.name, fileToOpen(flag, perm)); !errors.Is(err, syscall.EEXIST) {
 			break
 		}
 	}
-	return node, err
+	return node, state, err
 }
 
-func (c *Client) openExclusive(ctx context.Context, name string, perm fs.FileMode) (Node, error) {
+func (c *Client) openExclusive(ctx context.Context, name string, flag int, perm fs.FileMode) (Node, openState, error) {
 	at, err := c.walk(ctx, name, skipLast)
 	switch {
 	case err != nil:
-		return Node{}, err
+		return Node{}, nil, err
 	case at.name.Base == "":
-		return Node{}, syscall.EEXIST
+		return Node{}, nil, syscall.EEXIST
 	case at.slash:
-		return Node{}, syscall.EISDIR
+		return Node{}, nil, syscall.EISDIR
 	}
-	return c.Handles().CreateExclusive(ctx, at.name, perm)
+	return c.Handles().createAndOpen(ctx, at.name, fileToOpen(flag, perm))
 }
 
-// openExisting checks permission, which the protocol has no OPEN to do, and truncates.
-func (c *Client) openExisting(ctx context.Context, node Node, flag int) error {
-	var want Rights
+func fileToOpen(flag int, perm fs.FileMode) newFile {
+	return newFile{mode: perm &^ fs.ModeType, exclusive: flag&os.O_EXCL != 0, keepOpen: true, flag: flag}
+}
+
+// openExisting checks permission, opens the file on a server that has opens, and truncates.
+func (c *Client) openExisting(ctx context.Context, node Node, flag int) (state openState, err error) {
+	h, regular := c.Handles(), node.Attr.Mode.IsRegular()
+	if !regular || c.Version() == Version3 || flag&syscall.O_DIRECTORY != 0 {
+		err = c.mayOpen(ctx, node, flag)
+	} else {
+		var granted Rights
+		granted, state, err = h.protocol.openFile(ctx, node.Handle, flag)
+		if want := rightsToOpen(flag); err == nil && granted&want != want {
+			err = syscall.EACCES
+		}
+		h.protocol = h.protocol.through(state)
+	}
+	if err == nil && regular && flag&os.O_TRUNC != 0 {
+		err = h.Setattr(ctx, node.Handle, Change{Size: new(int64(0))})
+	}
+	if err != nil && state != nil {
+		state.Release()
+	}
+	return state, err
+}
+
+func rightsToOpen(flag int) (want Rights) {
 	if readable(flag) {
 		want |= MayRead
 	}
 	if writable(flag) || flag&os.O_TRUNC != 0 {
 		want |= MayModify
 	}
+	return want
+}
+
+// mayOpen makes the checks of an open without one.
+func (c *Client) mayOpen(ctx context.Context, node Node, flag int) error {
+	want := rightsToOpen(flag)
 	switch mode := node.Attr.Mode; {
 	case !mode.IsDir() && flag&syscall.O_DIRECTORY != 0:
 		return syscall.ENOTDIR
@@ -145,15 +180,10 @@ func (c *Client) openExisting(ctx context.Context, node Node, flag int) error {
 		return syscall.EISDIR
 	}
 	granted, err := c.trusting(trustDirs).Access(ctx, node.Handle, want)
-	switch {
-	case err != nil:
-		return err
-	case granted != want:
+	if err == nil && granted != want {
 		return syscall.EACCES
-	case flag&os.O_TRUNC == 0 || !node.Attr.Mode.IsRegular():
-		return nil
 	}
-	return c.Handles().Setattr(ctx, node.Handle, Change{Size: new(int64(0))})
+	return err
 }
 
 // maxTrustedSize is the most that ReadFile allocates on the server's word, before any data has come.
@@ -161,7 +191,10 @@ const maxTrustedSize = 64 << 20
 
 // ReadFile returns the contents of a file.
 func (c *Client) ReadFile(ctx context.Context, name string) ([]byte, error) {
-	if c.cache != nil && !c.cache.config.NoNames && c.cache.config.DirMax > 0 {
+	if data, err := c.readAtOnce(ctx, name); data != nil || err != nil {
+		return data, err
+	}
+	if c.paths == nil && c.cache != nil && !c.cache.config.NoNames && c.cache.config.DirMax > 0 {
 		// Only a call with no answer ends the matter. The open finds out whether any other failure is the cache's.
 		switch data, err := c.readWithoutOpen(ctx, name); {
 		case data != nil:
@@ -207,7 +240,7 @@ func (c *Client) readWithoutOpen(ctx context.Context, name string) ([]byte, erro
 		return nil, err
 	}
 	if !readProvesRight(was.Mode) {
-		if err := c.openExisting(ctx, at.Node, os.O_RDONLY); err != nil {
+		if err := c.mayOpen(ctx, at.Node, os.O_RDONLY); err != nil {
 			return nil, err
 		}
 	}
@@ -227,6 +260,9 @@ func readProvesRight(mode fs.FileMode) bool { return mode&0o411 == 0o400 }
 
 // WriteFile empties a file, or makes it with perm, and writes data. If it returns nil, data is on stable storage.
 func (c *Client) WriteFile(ctx context.Context, name string, data []byte, perm fs.FileMode) error {
+	if done, err := c.writeAtOnce(ctx, name, data, perm); done {
+		return err
+	}
 	f, err := c.OpenFile(ctx, name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, perm)
 	if err != nil {
 		return err

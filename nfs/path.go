@@ -156,7 +156,7 @@ func (c *Client) Truncate(ctx context.Context, name string, size int64) error {
 			return syscall.EINVAL
 		}
 		// Servers let the owner truncate whatever the mode, for the sake of files that are open already.
-		if err := c.openExisting(ctx, at.Node, os.O_WRONLY); err != nil {
+		if err := c.mayOpen(ctx, at.Node, os.O_WRONLY); err != nil {
 			return err
 		}
 		return c.Handles().Setattr(ctx, at.Handle, Change{Size: &size})

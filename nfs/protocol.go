@@ -16,6 +16,11 @@ type protocol interface {
 
 	// observed returns a view that reports to the given observers in place of any others.
 	observed(observers) protocol
+	// through returns a view whose reads, writes and changes of size are made under an open, which may be nil.
+	through(openState) protocol
+	version() Version
+	// close gives up the client's state on the server.
+	close()
 	ping(ctx context.Context) error
 	stats() Stats
 }
@@ -24,6 +29,20 @@ type protocol interface {
 type observers struct {
 	changed func(Update)          // see [Handles.Observe]
 	seen    func(Node, time.Time) // see [Handles.ObserveAttrs]
+}
+
+// askedAt reads the clock for seen, if anyone is listening.
+func (o observers) askedAt() (now time.Time) {
+	if o.seen != nil {
+		now = time.Now()
+	}
+	return now
+}
+
+// An openState is a server's record that a file is open. Version 3 has none, and gives nil.
+type openState interface {
+	// Release ends the open in the background.
+	Release()
 }
 
 // A namespace is the part of a protocol that deals with names and attributes.
@@ -38,7 +57,9 @@ type namespace interface {
 	readDir(ctx context.Context, dir Handle, from Cursor, size int) (DirPage, error)
 
 	lookup(ctx context.Context, name Name) (Node, error)
-	create(ctx context.Context, name Name, file newFile) (Node, error)
+	create(ctx context.Context, name Name, file newFile) (Node, openState, error)
+	// openFile opens a regular file for the access mode in flag, and returns all of the caller's rights on it.
+	openFile(ctx context.Context, file Handle, flag int) (Rights, openState, error)
 	link(ctx context.Context, file Handle, name Name) error
 	rename(ctx context.Context, from, to Name) error
 	remove(ctx context.Context, name Name, isDir bool) error
@@ -57,7 +78,9 @@ type fileData interface {
 
 // A newFile describes a file to make. The type bits of mode say what kind it is.
 type newFile struct {
-	mode         fs.FileMode
+	mode, umask  fs.FileMode
+	keepOpen     bool // for a regular file: leave it open, with flag
+	flag         int
 	exclusive    bool   // for a regular file: see [Handles.CreateExclusive]
 	target       string // of a symbolic link
 	major, minor uint32 // of a device

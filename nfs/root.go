@@ -35,17 +35,18 @@ func (c *Client) OpenEntry(ctx context.Context, entry fs.DirEntry) (*File, error
 		return nil, pathError("open", "", fs.ErrInvalid)
 	}
 	node, err := c.nodeOfEntry(ctx, entry)
-	if err == nil && c.cache != nil && !c.cache.config.NoCloseToOpen {
+	if err == nil && c.Version() == Version3 && c.cache != nil && !c.cache.config.NoCloseToOpen {
 		// No LOOKUP has renewed the attributes on which cached rights rest. This renews both.
 		_, err = c.Handles().Access(ctx, node.Handle, MayRead)
 	}
+	var state openState
 	if err == nil {
-		err = c.openExisting(ctx, node, os.O_RDONLY)
+		state, err = c.openExisting(ctx, node, os.O_RDONLY)
 	}
 	if err != nil {
 		return nil, pathError("open", entry.Name(), err)
 	}
-	return c.Handles().open(ctx, node, entry.Name(), os.O_RDONLY), nil
+	return c.Handles().open(ctx, node, state, entry.Name(), os.O_RDONLY), nil
 }
 
 func (c *Client) nodeOfEntry(ctx context.Context, entry fs.DirEntry) (Node, error) {

@@ -11,6 +11,9 @@ type Stats struct {
 	Procedures []ProcStats `json:"procedures"`
 	// ACLProcedures has GETACL and SETACL, which belong to the NFSACL protocol.
 	ACLProcedures []ProcStats `json:"acl_procedures"`
+	// Operations is for version 4, where of the Procedures only NULL is called. It has COMPOUND, and then each operation,
+	// whose latency is that of the COMPOUNDs which held it. DELAY and GRACE count as Jukeboxes.
+	Operations []ProcStats `json:"operations,omitempty"`
 }
 
 // ProcStats is about the finished calls of one procedure.
@@ -33,9 +36,9 @@ type procCounters struct {
 	total, longest           atomic.Int64
 }
 
-func (p *procCounters) record(latency time.Duration, err error) {
+func (p *procCounters) record(latency time.Duration, failed bool) {
 	p.calls.Add(1)
-	if err != nil {
+	if failed {
 		p.errors.Add(1)
 	}
 	p.total.Add(int64(latency))

@@ -45,7 +45,7 @@ func (v v3) notify(file Handle, wcc *nfs3.Wcc) {
 	}
 	u := Update{File: file, HasBefore: wcc.Before.Present, HasAfter: wcc.After.Present}
 	if u.HasBefore {
-		u.Before = Stamp{sizeOf(wcc.Before.Size), timeOf(wcc.Before.Mtime), timeOf(wcc.Before.Ctime)}
+		u.Before = Stamp{Size: sizeOf(wcc.Before.Size), Mtime: timeOf(wcc.Before.Mtime), Ctime: timeOf(wcc.Before.Ctime)}
 	}
 	if u.HasAfter {
 		u.After = attrOf(&wcc.After.Attr)
@@ -62,6 +62,11 @@ func (v v3) access(ctx context.Context, file Handle, want Rights) (Rights, error
 	}
 	v.see(file, &res.Attr, asked)
 	return Rights(res.Access) & want, nil
+}
+
+func (v v3) openFile(ctx context.Context, file Handle, _ int) (Rights, openState, error) {
+	rights, err := v.access(ctx, file, allRights)
+	return rights, nil, err
 }
 
 func (v v3) readlink(ctx context.Context, link Handle) (target string, err error) {
@@ -108,9 +113,8 @@ func (v v3) write(ctx context.Context, file Handle, p []byte, offset int64, stab
 	if err != nil {
 		return written{}, err
 	}
-	if res.Count > args.Count || res.Count == 0 && args.Count > 0 {
-		problem := fmt.Sprintf("the server wrote %d of %d bytes", res.Count, len(p))
-		return written{}, protocolError("WRITE", problem)
+	if err := checkWriteCount(res.Count, p); err != nil {
+		return written{}, err
 	}
 	v.notify(file, &res.Wcc)
 	return written{n: int(res.Count), stable: res.Committed == nfs3.FileSync, verifier: verifier{used.Server, res.Verifier}}, nil

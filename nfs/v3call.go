@@ -31,13 +31,9 @@ func newV3(c *Client) v3 { return v3{v3State: &v3State{client: c, started: time.
 
 func (v v3) observed(o observers) protocol { return v3{v.v3State, o} }
 
-// askedAt reads the clock for see, if anyone is listening.
-func (v v3) askedAt() (now time.Time) {
-	if v.seen != nil {
-		now = time.Now()
-	}
-	return now
-}
+func (v v3) through(openState) protocol { return v }
+func (v3) version() Version             { return Version3 }
+func (v3) close()                       {}
 
 // see reports the attributes that came with the reply to a call that was made at asked.
 func (v v3) see(file Handle, attr *nfs3.PostOpAttr, asked time.Time) {
@@ -91,7 +87,7 @@ func (v v3) callBulk(ctx context.Context, proc nfs3.Proc, args encodeFunc, resul
 	x.call.Head = args(x.call.Head)
 	start := time.Since(v.started) // time.Since reads one clock, where time.Now reads two.
 	used, err := x.retryJukebox(ctx, v, proc, result)
-	v.counters.of(proc).record(time.Since(v.started)-start, err)
+	v.counters.of(proc).record(time.Since(v.started)-start, err != nil)
 	return used, err
 }
 
@@ -193,5 +189,5 @@ func (v v3) stats() Stats {
 		}
 		return procs
 	}
-	return Stats{snapshot(nfs3.ProcNull, nfs3.ProcCommit), snapshot(nfs3.ProcGetACL, nfs3.ProcSetACL)}
+	return Stats{Procedures: snapshot(nfs3.ProcNull, nfs3.ProcCommit), ACLProcedures: snapshot(nfs3.ProcGetACL, nfs3.ProcSetACL)}
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io/fs"
 	"math/rand/v2"
-	"slices"
 	"syscall"
 	"time"
 
@@ -46,9 +45,15 @@ func (v v3) complete(ctx context.Context, name Name, file Handle, attr *nfs3.Pos
 	return Node{file, fetched}, err
 }
 
-func (v v3) create(ctx context.Context, name Name, file newFile) (Node, error) {
+func (v v3) create(ctx context.Context, name Name, file newFile) (Node, openState, error) {
+	file.mode &^= file.umask
+	node, err := v.makeFile(ctx, name, file)
+	return node, nil, err
+}
+
+func (v v3) makeFile(ctx context.Context, name Name, file newFile) (Node, error) {
 	where, attr := name.v3(), withMode(file.mode)
-	switch kind := nfs3.FileType(slices.Index(typeModes[:], file.mode.Type())); {
+	switch kind := nfs3.FileType(typeNumber(file.mode)); {
 	case file.exclusive:
 		return v.createExclusive(ctx, name, file.mode)
 	case kind == nfs3.TypeReg:
@@ -78,7 +83,7 @@ func (v v3) createExclusive(ctx context.Context, name Name, perm fs.FileMode) (N
 	create := nfs3.CreateArgs{Where: name.v3(), Mode: nfs3.Exclusive, Verifier: rand.Uint64()}
 	node, err := v.callCreate(ctx, nfs3.ProcCreate, name, create.Append, nil)
 	if errors.Is(err, syscall.ENOTSUP) {
-		return v.create(ctx, name, newFile{mode: perm})
+		return v.makeFile(ctx, name, newFile{mode: perm})
 	}
 	if err != nil {
 		return Node{}, err

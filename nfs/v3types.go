@@ -22,36 +22,9 @@ func handleOf(fh *nfs3.Handle) Handle { return Handle{string(fh.Bytes())} }
 
 func (n Name) v3() nfs3.DirOp { return nfs3.DirOp{Dir: n.Dir.v3(), Name: n.Base} }
 
-// specialBits pairs the Unix mode bits above the permissions with their names in package fs.
-var specialBits = [...]struct {
-	unix uint32
-	mode fs.FileMode
-}{{0o4000, fs.ModeSetuid}, {0o2000, fs.ModeSetgid}, {0o1000, fs.ModeSticky}}
-
-var typeModes = [...]fs.FileMode{
-	0:             fs.ModeIrregular,
-	nfs3.TypeReg:  0,
-	nfs3.TypeDir:  fs.ModeDir,
-	nfs3.TypeBlk:  fs.ModeDevice,
-	nfs3.TypeChr:  fs.ModeDevice | fs.ModeCharDevice,
-	nfs3.TypeLnk:  fs.ModeSymlink,
-	nfs3.TypeSock: fs.ModeSocket,
-	nfs3.TypeFIFO: fs.ModeNamedPipe,
-}
-
 func attrOf(a *nfs3.Attr) Attr {
-	mode := fs.ModeIrregular
-	if a.Type <= nfs3.TypeFIFO {
-		mode = typeModes[a.Type]
-	}
-	mode |= fs.FileMode(a.Mode) & fs.ModePerm
-	for _, bit := range specialBits {
-		if a.Mode&bit.unix != 0 {
-			mode |= bit.mode
-		}
-	}
 	return Attr{
-		Mode: mode, Nlink: a.Nlink, UID: a.UID, GID: a.GID,
+		Mode: modeOf(uint32(a.Type), a.Mode), Nlink: a.Nlink, UID: a.UID, GID: a.GID,
 		Size: sizeOf(a.Size), Used: sizeOf(a.Used),
 		Major: a.Rdev.Major, Minor: a.Rdev.Minor,
 		FSID: a.FSID, FileID: a.FileID,
@@ -85,13 +58,7 @@ func (c Change) v3() (s nfs3.SetAttr, err error) {
 }
 
 func withMode(mode fs.FileMode) nfs3.SetAttr {
-	s := nfs3.SetAttr{SetMode: true, Mode: uint32(mode.Perm())}
-	for _, bit := range specialBits {
-		if mode&bit.mode != 0 {
-			s.Mode |= bit.unix
-		}
-	}
-	return s
+	return nfs3.SetAttr{SetMode: true, Mode: unixMode(mode)}
 }
 
 func setTime(t time.Time, now bool) (nfs3.SetTime, error) {
@@ -110,10 +77,12 @@ func setTime(t time.Time, now bool) (nfs3.SetTime, error) {
 // ErrBadCookie means that the server no longer accepts a [Cursor], so that the listing has to start again.
 const ErrBadCookie = Status(nfs3.ErrBadCookie)
 
-// statusText and statusErrno are here because the statuses of version 3 are those of [Status].
-func statusText(s Status) string { return nfs3.Status(s).String() }
+// statusText and statusErrno are here because they need the codecs.
+func statusText(s Status) string { return cmp.Or(statusTextV4(s), nfs3.Status(s).String()) }
 
-func statusErrno(s Status) syscall.Errno { return cmp.Or(errnos[nfs3.Status(s)], syscall.EIO) }
+func statusErrno(s Status) syscall.Errno {
+	return cmp.Or(errnos[nfs3.Status(s)], statusErrnoV4(s), syscall.EIO)
+}
 
 var errnos = map[nfs3.Status]syscall.Errno{
 	nfs3.ErrPerm:        syscall.EPERM,

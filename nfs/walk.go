@@ -64,6 +64,9 @@ func (c *Client) walkTrusting(ctx context.Context, path string, step lastStep, t
 	if err := checkPath(path); err != nil {
 		return place{}, err
 	}
+	if at, done, err := c.walkAtOnce(ctx, path, step); done {
+		return at, err
+	}
 	w := walker{handles: c.trusting(t), dirs: []Node{{Handle: c.root, Attr: Attr{Mode: searchBits}}}, rest: path}
 	if w.forLast = w.handles; t == trustDirs {
 		w.forLast = c.Handles()

@@ -297,6 +297,7 @@ func (ino *inode) becomeIdle() {
 	ino.timer.Stop()
 	ino.handles.client.unflushed.remove(ino)
 	ino.end = 0
+	ino.releaseClosed()
 	ino.retryUnstable()
 	ino.handles.client.inodes.noteDrain(ino.handle)
 	ino.handles.client.inodes.refer(ino, -1)

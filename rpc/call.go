@@ -61,6 +61,8 @@ type Call struct {
 	// Affinity, if it is not zero, sends all calls that have the same value to one server address, for as long as that
 	// can be reached. Server overrides it.
 	Affinity uint64
+	// SamePath makes Affinity hold for the local address too.
+	SamePath bool
 }
 
 // Len returns the size of the whole call message.

@@ -117,16 +117,19 @@ type Attr struct {
 	Major, Minor        uint32
 	FSID, FileID        uint64
 	Atime, Mtime, Ctime time.Time
+	Change              uint64
 }
 
-// A Stamp is the attributes that show whether a file has changed.
+// A Stamp is the attributes that show whether a file has changed. One with no times has only Change.
 type Stamp struct {
 	Size         int64
 	Mtime, Ctime time.Time
+	Change       uint64
 }
 
 func (a *Attr) has(s Stamp) bool {
-	return a.Size == s.Size && a.Mtime.Equal(s.Mtime) && a.Ctime.Equal(s.Ctime)
+	onlyChange := s.Change != 0 && s.Mtime.IsZero()
+	return a.Change == s.Change && (onlyChange || a.Size == s.Size && a.Mtime.Equal(s.Mtime) && a.Ctime.Equal(s.Ctime))
 }
 
 // sameRights is needed beside the stamp because a server's clock can be too coarse to show a chmod.

@@ -56,7 +56,7 @@ func (f *File[H]) Expire() { f.asOf, f.lifetime = f.cache.Now(), 0 }
 
 // Absorb takes in the attributes from a call made at asked.
 func (f *File[H]) Absorb(attr Attr, asked Instant) {
-	differs := !f.Attr.has(Stamp{attr.Size, attr.Mtime, attr.Ctime}) || !f.Attr.sameRights(&attr)
+	differs := !f.Attr.has(Stamp{attr.Size, attr.Mtime, attr.Ctime, attr.Change}) || !f.Attr.sameRights(&attr)
 	if f.writes.unflushed || asked < f.asOf {
 		// The call overlapped a change by this client, so it cannot show whether another client made one too.
 		if differs && (f.writes.unflushed || f.lifetime == 0) {

@@ -11,6 +11,7 @@ import (
 // A path is an [rpc.Path], and what is known of it.
 type path struct {
 	rpc.Path
+	index  int
 	server rpc.ServerID
 	// refusals is for what Config.Admit says. It has a log of its own, so that an earlier outage cannot hide it.
 	outages, refusals outageLog
@@ -65,7 +66,7 @@ func (t *Transport) assignPaths() {
 		}
 		logger := t.config.Logger.With("path", p.String())
 		t.paths = append(t.paths, &path{
-			Path: p, server: servers[p.Server],
+			Path: p, index: len(t.paths), server: servers[p.Server],
 			outages:  outageLog{logger: logger, downMessage: "path down, still trying", upMessage: "path up"},
 			refusals: outageLog{logger: logger, downMessage: "path left out, still trying", upMessage: "path taken in"},
 		})

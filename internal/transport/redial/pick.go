@@ -115,7 +115,7 @@ func (t *Transport) pickFor(call *rpc.Call, h *history) (*connection, time.Durat
 	if lost != nil {
 		server = cmp.Or(server, lost.path.server)
 	}
-	c := t.pick(server, call.Affinity)
+	c := t.pick(server, call)
 	if c == nil {
 		for _, l := range t.lanes {
 			_, _, dialErr := l.state()
@@ -143,14 +143,14 @@ func (t *Transport) pickFor(call *rpc.Call, h *history) (*connection, time.Durat
 }
 
 // pick returns the live connection that ranks best, or nil. Equal ones take turns. It asks each other lane to dial.
-func (t *Transport) pick(server rpc.ServerID, affinity uint64) (best *connection) {
+func (t *Transport) pick(server rpc.ServerID, call *rpc.Call) (best *connection) {
 	var bestRank rank
 	first := int(t.nextLane.Add(1) % uint32(len(t.lanes)))
 	for i := range t.lanes {
 		l := t.lanes[(first+i)%len(t.lanes)]
 		if c := l.conn.Load(); !c.live() {
 			l.want()
-		} else if r := c.rank(server, affinity); best == nil || r.better(bestRank) {
+		} else if r := c.rank(server, call); best == nil || r.better(bestRank) {
 			best, bestRank = c, r
 		}
 	}
@@ -166,11 +166,15 @@ type rank struct {
 	calls  int32
 }
 
-func (c *connection) rank(server rpc.ServerID, affinity uint64) rank {
+func (c *connection) rank(server rpc.ServerID, call *rpc.Call) rank {
 	r := rank{suspect: c.suspect.Load(), askedFor: c.path.server == server, calls: c.calls.Load()}
-	if affinity != 0 {
+	if call.Affinity != 0 {
+		target := uint64(c.path.server)
+		if call.SamePath {
+			target = uint64(c.path.index)
+		}
 		var mixer rand.PCG
-		mixer.Seed(uint64(c.path.server), affinity)
+		mixer.Seed(target, call.Affinity)
 		mixer.Uint64() // The first output of close seeds is not mixed well enough.
 		r.weight = mixer.Uint64()
 	}

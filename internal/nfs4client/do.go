@@ -1,0 +1,89 @@
+package nfs4client
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs4"
+)
+
+// maxStateidRenewals bounds how often one call opens its file afresh because the server disowns the stateid.
+const maxStateidRenewals = 3
+
+// Do sends x, and again for as long as the server asks for that or has lost state that can be recovered. It returns nil
+// once the results can be read, whatever they are.
+func (x *Compound) Do(ctx context.Context) error { return x.doOn(ctx, nil) }
+
+// doOn is Do on the given session, or with nil on whichever is current.
+func (x *Compound) doOn(ctx context.Context, pinned *session) error {
+	c := x.client
+	x.seal()
+	start := time.Since(c.started) // time.Since reads one clock, where time.Now reads two.
+	err := x.sendUntilAnswered(ctx, pinned)
+	x.count(time.Since(c.started)-start, err)
+	return err
+}
+
+func (x *Compound) count(latency time.Duration, err error) {
+	if counter := x.client.config.Counter; err != nil {
+		counter.Finished(x.ops[:1], latency, true)
+	} else {
+		counter.Finished(x.ops[:min(x.failedAt()+1, len(x.ops))], latency, x.reply.Status != nfs4.OK)
+	}
+}
+
+func (x *Compound) sendUntilAnswered(ctx context.Context, pinned *session) (err error) {
+	// A call may have run on a session that was then lost, since the transport resends unseen.
+	mayHaveRun := false
+	var pause backoff
+	for renewals := 0; ; {
+		s := pinned
+		if s == nil {
+			if s, err = x.prepare(ctx); err != nil {
+				return withOutcome(err, mayHaveRun)
+			}
+		}
+		switch err = x.sendOn(ctx, s); {
+		case errors.Is(err, errSessionLost) && pinned == nil:
+			if !mayHaveRun {
+				mayHaveRun = true
+				continue
+			}
+		case err != nil && mayHaveRun && unanswered(err):
+			return withOutcome(err, true)
+		case err != nil:
+			return err
+		case x.firstChange > 0 && x.failedAt() > x.firstChange, x.reply.Status == nfs4.OK:
+			return nil
+		case x.reply.Status == nfs4.ErrDelay, x.reply.Status == nfs4.ErrGrace:
+			x.client.config.Counter.Delayed(x.ops[x.failedAt()])
+		case x.reply.Status == nfs4.ErrRetryUncachedRep && x.firstChange == 0:
+			// This was a resend of a call whose reply was not kept. It is safe to repeat, under the next number.
+		case renewals < maxStateidRenewals && x.voidStateids():
+			renewals++
+		default:
+			return nil
+		}
+		if err := pause.wait(ctx); err != nil {
+			return withOutcome(err, mayHaveRun)
+		}
+	}
+}
+
+// prepare returns the session for the next try, and fills in the stateids that hold in it.
+func (x *Compound) prepare(ctx context.Context) (*session, error) {
+	c := x.client
+	if c.closing.Load() && !x.own {
+		return nil, errClosed
+	}
+	s, err := c.currentSession(ctx)
+	for i := 0; err == nil && i < len(x.stateids); i++ {
+		use := &x.stateids[i]
+		if use.sent, err = use.open.stateIn(ctx, s); err == nil {
+			head := x.overwrite(use.at)
+			use.sent.id.Code(&head)
+		}
+	}
+	return s, err
+}

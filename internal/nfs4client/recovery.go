@@ -1,0 +1,153 @@
+package nfs4client
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs4"
+)
+
+// minLease is taken for the lease until the server has said, and bounds what it can say.
+const minLease = time.Second
+
+// A recovery makes a new session while all calls wait.
+type recovery struct {
+	done chan struct{}
+	err  error
+}
+
+// currentSession returns the session, and if it has been lost, waits for another. The recovery has its own goroutine, so
+// that one caller's cancellation cannot fail another's wait. If it fails, the next caller starts it again.
+func (c *Client) currentSession(ctx context.Context) (*session, error) {
+	for {
+		if s := c.session.Load(); s != nil {
+			return s, nil
+		}
+		r := c.startRecovery()
+		select {
+		case <-r.done:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-c.background.Done():
+			return nil, errClosed
+		}
+		if r.err != nil {
+			return nil, r.err
+		}
+	}
+}
+
+func (c *Client) startRecovery() *recovery {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.recovery != nil {
+		return c.recovery
+	}
+	r := &recovery{done: make(chan struct{})}
+	if c.session.Load() != nil { // One has just ended.
+		close(r.done)
+		return r
+	}
+	c.recovery = r
+	c.spawnLocked(func() {
+		s, err := c.establish(c.background)
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.session.Store(s)
+		c.recovery, r.err = nil, err
+		close(r.done)
+	})
+	return r
+}
+
+// establish returns a new session in which calls can be made. A restart and an expired lease look alike, so it treats
+// them alike: it tries to reclaim each open, and leaves what is refused to be opened afresh when it is next used.
+func (c *Client) establish(ctx context.Context) (*session, error) {
+	for pause := (backoff{}); ; {
+		s, err := c.createSession(ctx)
+		if err == nil && !c.registration.reclaimed {
+			err = c.reclaim(ctx, s)
+		}
+		if err == nil {
+			c.registration.reclaimed = true
+			return s, nil
+		}
+		if !slices.ContainsFunc(passing, func(cause error) bool { return errors.Is(err, cause) }) {
+			return nil, err
+		}
+		if pause.wait(ctx) != nil {
+			return nil, errors.Join(err, ctx.Err())
+		}
+	}
+}
+
+// passing lists the failures after which establishing a session starts again.
+var passing = []error{errSessionLost, nfs4.ErrStaleClientID, nfs4.ErrSeqMisordered, nfs4.ErrDelay, nfs4.ErrGrace}
+
+func (c *Client) reclaim(ctx context.Context, s *session) error {
+	c.mu.Lock()
+	opens := slices.Collect(maps.Keys(c.opens))
+	c.mu.Unlock()
+	var lost atomic.Int64
+	var reclaims errgroup.Group
+	reclaims.SetLimit(int(s.limits.Slots))
+	for _, o := range opens {
+		if state, _, released := o.snapshot(); released || state.epoch == s.epoch {
+			continue
+		}
+		reclaims.Go(func() error {
+			err := o.reopen(ctx, s, nfs4.ClaimPrevious)
+			if refused(err) {
+				lost.Add(1)
+				return nil
+			}
+			return err
+		})
+	}
+	if err := reclaims.Wait(); err != nil {
+		return err
+	}
+	// A first session needs this too: until then the server refuses new opens.
+	x := c.beginOwn(c.config.Credential)
+	defer x.End()
+	x.Op(nfs4.OpReclaimComplete, new(nfs4.ReclaimCompleteArgs).Code)
+	err := x.doOn(ctx, s)
+	if err == nil {
+		err = x.Result(nfs4.OpReclaimComplete, nil)
+	}
+	if err != nil && !errors.Is(err, nfs4.ErrCompleteAlready) {
+		return err
+	}
+	if s.epoch > 1 {
+		c.config.Logger.Info("recovered from a server restart or an expired lease", "opens", len(opens), "not_reclaimed", lost.Load())
+	}
+	return nil
+}
+
+// SetLease says for how long the server keeps the state of a silent client.
+func (c *Client) SetLease(lease time.Duration) { c.lease.Store(int64(max(lease, minLease))) }
+
+// renewLease sends SEQUENCE alone after a quarter of the lease without a reply. That is also how an idle client learns of a
+// restart in time to reclaim.
+func (c *Client) renewLease() {
+	for seen := c.replies.Load(); ; seen = c.replies.Load() {
+		interval := time.Duration(c.lease.Load()) / 4
+		if sleep(c.background, interval) != nil {
+			return
+		}
+		if c.replies.Load() == seen {
+			// A reply that is lost must not hold up the next renewal until timeo.
+			ctx, cancel := context.WithTimeout(c.background, interval)
+			x := c.Begin(c.config.Credential)
+			_ = x.Do(ctx) // The next one tries again.
+			x.End()
+			cancel()
+		}
+	}
+}

@@ -1,0 +1,205 @@
+package nfs4client
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs4"
+	"github.com/nfsrdma/nfsrdma/rpc"
+)
+
+// A session is a table of slots. A call takes a slot and its next sequence number, and the server keeps the slot's latest
+// reply, so that a resend is answered and not run again (RFC 8881 §2.10.6).
+type session struct {
+	id     nfs4.SessionID
+	limits nfs4.Channel
+	// epoch counts the client IDs that the server has given. Stateids of another epoch are void.
+	epoch uint64
+	// free holds the idle slots, and forRenewal the one that is kept for the lease, if there are several.
+	free, forRenewal chan *slot
+
+	lost   chan struct{}
+	losing sync.Once
+}
+
+type slot struct {
+	id uint32
+	// sequence is the number of the slot's next call.
+	sequence uint32
+	home     chan *slot
+}
+
+func (s *slot) put() { s.home <- s }
+
+func newSession(id nfs4.SessionID, limits nfs4.Channel, epoch uint64) *session {
+	s := &session{
+		id: id, limits: limits, epoch: epoch,
+		free: make(chan *slot, limits.Slots), forRenewal: make(chan *slot, 1), lost: make(chan struct{}),
+	}
+	for i := range limits.Slots {
+		each := &slot{id: i, sequence: 1, home: s.free}
+		if i == 0 && limits.Slots > 1 {
+			each.home = s.forRenewal
+		}
+		each.put()
+	}
+	return s
+}
+
+func (s *session) take(ctx context.Context, renewal bool) (*slot, error) {
+	var kept chan *slot
+	if renewal {
+		kept = s.forRenewal
+	}
+	select {
+	case taken := <-s.free:
+		return taken, nil
+	default:
+	}
+	select {
+	case taken := <-s.free:
+		return taken, nil
+	case taken := <-kept:
+		return taken, nil
+	case <-s.lost:
+		return nil, errSessionLost
+	case <-ctx.Done():
+		return nil, withOutcome(ctx.Err(), false)
+	}
+}
+
+// lose notes that the server does not know s, or disagrees about its slots.
+func (c *Client) lose(s *session) {
+	c.session.CompareAndSwap(s, nil)
+	s.losing.Do(func() { close(s.lost) })
+}
+
+// sendOn sends x on a slot of s. If it returns nil, SEQUENCE has succeeded and x is at the next result.
+func (x *Compound) sendOn(ctx context.Context, s *session) error {
+	taken, err := s.take(ctx, len(x.ops) == 1)
+	if err != nil {
+		return err
+	}
+	inDoubt, err := x.exchange(ctx, s, taken)
+	switch {
+	case inDoubt:
+		x.settleLater(s, taken)
+		return err
+	case err == nil:
+		taken.sequence++
+		x.adoptOpen(s)
+	}
+	taken.put()
+	return err
+}
+
+// exchange sends x with the slot's number until SEQUENCE has a verdict. inDoubt means that the server may or may not have
+// taken that number.
+func (x *Compound) exchange(ctx context.Context, s *session, on *slot) (inDoubt bool, _ error) {
+	args := nfs4.SequenceArgs{
+		Session: s.id, Sequence: on.sequence, Slot: on.id, HighestSlot: s.limits.Slots - 1, CacheThis: x.firstChange > 0,
+	}
+	head := x.overwrite(x.sequenceAt)
+	args.Code(&head)
+	for pause := (backoff{}); ; inDoubt = true {
+		used, err := x.client.transport.RoundTrip(ctx, &x.call)
+		switch {
+		case errors.Is(err, rpc.ErrNotSent) && inDoubt:
+			return true, withOutcome(err, true)
+		case err != nil:
+			return !errors.Is(err, rpc.ErrNotSent), err
+		}
+		if err = x.takeReply(used); err == nil {
+			err = x.checkSequence(&args)
+		}
+		switch status, _ := errors.AsType[nfs4.Status](err); status {
+		case nfs4.ErrDelay: // An earlier send of this call is still running.
+			if err := pause.wait(ctx); err != nil {
+				return true, withOutcome(err, true)
+			}
+		case nfs4.ErrBadSession, nfs4.ErrDeadSession, nfs4.ErrBadSlot, nfs4.ErrSeqMisordered:
+			x.client.lose(s)
+			return false, errSessionLost
+		default:
+			return errors.Is(err, rpc.ErrProtocol) || status == nfs4.ErrSeqFalseRetry || err != nil && inDoubt, err
+		}
+	}
+}
+
+func (x *Compound) checkSequence(args *nfs4.SequenceArgs) error {
+	var res nfs4.SequenceRes
+	if err := x.Result(nfs4.OpSequence, res.Code); err != nil {
+		return err
+	}
+	if res.Session != args.Session || res.Slot != args.Slot || res.Sequence != args.Sequence {
+		return protocolError(nfs4.OpSequence, "the reply is for another slot or call")
+	}
+	x.client.replies.Add(1)
+	return nil
+}
+
+// settleLater finds out in the background what became of the number that x had, and only then frees the slot. To reuse the
+// number blindly could draw the reply to x, and to skip it could be refused.
+func (x *Compound) settleLater(s *session, doubtful *slot) {
+	c, credential := x.client, x.credential
+	var replay *Compound
+	if x.open != nil {
+		replay = x.clone()
+	}
+	c.spawn(func() {
+		if replay != nil {
+			defer replay.End()
+		}
+		for pause := (backoff{}); !c.settle(s, doubtful, credential, replay); {
+			if pause.wait(c.background) != nil {
+				return
+			}
+		}
+		doubtful.sequence++
+		doubtful.put()
+	})
+}
+
+// settle uses the slot's number for SEQUENCE alone, after which the given-up call can no longer run. If that call has run
+// and had an OPEN, replay draws its reply from the server's cache, so that the open can be closed.
+func (c *Client) settle(s *session, doubtful *slot, credential rpc.Credential, replay *Compound) (settled bool) {
+	alone := c.beginOwn(credential)
+	defer alone.End()
+	alone.Room(2 * cachedResponse) // A server need not notice that this is another call, and may send the other's reply.
+	alone.seal()
+	_, err := alone.exchange(c.background, s, doubtful)
+	ran := errors.Is(err, nfs4.ErrSeqFalseRetry) || alone.reply.Count > 1
+	switch {
+	case errors.Is(err, errSessionLost):
+		return true
+	case ran && replay != nil:
+		if _, err = replay.exchange(c.background, s, doubtful); err == nil {
+			replay.adoptOpen(s)
+		}
+		return !unanswered(err)
+	case ran || err == nil || errors.Is(err, nfs4.ErrRetryUncachedRep):
+		return true
+	case !unanswered(err):
+		c.lose(s) // The server gives no usable answer about this slot.
+		return true
+	}
+	return false
+}
+
+func unanswered(err error) bool {
+	return errors.Is(err, rpc.ErrNotSent) || errors.Is(err, rpc.ErrMayHaveRun)
+}
+
+// clone returns a copy of x that shares none of its caller's memory, and leaves it to x to release the open.
+func (x *Compound) clone() *Compound {
+	x.client.active.Add(1)
+	copied := *x
+	copied.call = rpc.Call{
+		Head: slices.Clone(x.call.Head), Payload: slices.Clone(x.call.Payload), Tail: slices.Clone(x.call.Tail),
+		Reply: make([]byte, x.room),
+	}
+	copied.ops, copied.stateids, copied.kept = slices.Clone(x.ops), nil, true
+	return &copied
+}
