@@ -17,9 +17,10 @@ import (
 // The library closes the context of a removed adapter once it has made a list without it, and no list holds it.
 type contextList []*C.struct_ibv_context
 
+// listContexts needs the lock of adapters.
 func listContexts() contextList {
 	var count C.int
-	list := C.rdma_get_devices(&count)
+	list := C.shim_get_devices(&count)
 	return unsafe.Slice(list, count)
 }
 

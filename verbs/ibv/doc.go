@@ -11,7 +11,8 @@
 // it must not post a local invalidation of a key that the peer may yet invalidate.
 //
 // Completion, connection and asynchronous events all wait in Go's poller, so an idle device uses no processor and no
-// thread. librdmacm opens each adapter once and keeps those descriptors until the process exits.
+// thread of its own. librdmacm opens each adapter once and keeps those descriptors until the process exits or the adapter
+// is removed. One thread, which lists the adapters, lasts as long as the process.
 //
 // Drivers differ in whether and when they flush a failed queue pair, so the package keeps its own copy of each work
 // queue, and completes from it whatever the driver has not.

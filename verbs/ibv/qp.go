@@ -87,10 +87,11 @@ func (q *queuePair) watch() {
 			q.fail(fmt.Errorf("%w: %w", verbs.ErrLink, err))
 			break
 		}
-		if event.kind == C.RDMA_CM_EVENT_DEVICE_REMOVAL {
-			q.domain.device.adapter.removed.Store(true)
-		}
 		if err := event.ending(); err != nil {
+			// The peer's disconnect can come before the event that tells of a removal.
+			if removal := q.domain.device.checkPresent(); removal != nil {
+				err = fmt.Errorf("%w: %w", verbs.ErrLink, removal)
+			}
 			q.failAfterPolling(err)
 		}
 	}

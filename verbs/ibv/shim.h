@@ -35,6 +35,9 @@ uintptr_t shim_get_cq_event(struct ibv_comp_channel *channel);
 // Returns the number of completions. With arm, 0 means that the queue is empty and armed.
 int shim_poll_cq(struct ibv_cq *cq, struct ibv_wc *completions, int room, bool arm);
 
+// Is rdma_get_devices, on the thread of lister.c. Calls must not overlap.
+struct ibv_context **shim_get_devices(int *count);
+
 struct ibv_mr *shim_reg_mr(struct ibv_pd *pd, void *addr, size_t length, unsigned access);
 struct ibv_mw *shim_alloc_mw(struct ibv_pd *pd);
 const struct rdma_conn_param *shim_conn_param(const struct rdma_cm_event *event);
