@@ -59,7 +59,7 @@ func TestRemovalEndsAConnection(t *testing.T) {
 		e := openEnd(t)
 		dial(t, e)
 		deleted = deleteDevice("rxe1")
-		t.Log(e.Failure()) // The server may disconnect before the kernel tells this end.
+		assert.ErrorIs(t, e.Failure(), verbs.ErrDeviceRemoved)
 		assertRemoved(t, e)
 	})
 	require.NoError(t, <-deleted, "closing the device lets its deletion finish")

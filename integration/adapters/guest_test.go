@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -30,6 +31,13 @@ const (
 	first  = "203.0.113.1"
 	second = "203.0.113.2"
 )
+
+// The main thread lists the guest's devices, and other threads those that the tests add. Their memory then lies far
+// apart, which old versions of librdmacm do not survive unaided.
+func init() {
+	runtime.LockOSThread()
+	nfsrdma.Devices()
+}
 
 func TestMain(m *testing.M) {
 	if _, err := os.Stat("/share/.jobs/ready"); err != nil || !ibv.Built {

@@ -81,6 +81,15 @@ func TestCopySurvivesItsDeviceBeingDeletedAndAdded(t *testing.T) {
 	})
 }
 
+func TestIdleMountLetsItsDeviceBeDeleted(t *testing.T) {
+	addDevice(t, "rxe1", first)
+	client, _ := mount(t, first, "")
+	require.NoError(t, <-deleteDevice("rxe1"))
+	attach(t, "rxe1")
+	require.NoError(t, client.Ping(t.Context()))
+	assert.Equal(t, "rxe1", onlyConnection(t).device)
+}
+
 func TestLocalPortsOnTwoDevices(t *testing.T) {
 	eachMode(t, func(t *testing.T, options string) {
 		addDevice(t, "rxe1", first)
