@@ -122,20 +122,20 @@ func testMistakes(t *testing.T, g guest) {
 
 	ping := g.command + " ping "
 	for command, want := range map[string]string{
-		ping + lab.RoCE + " -o device=mlx5_0":  `no such RDMA device; this host has "rxe0", "siw0"`,
-		ping + lab.RoCE + " -o device=siw0":    `route .* rxe0, which is not siw0; .*device=auto`,
-		ping + plain + " -o device=rxe0":       `no RDMA device has a route .*network of rxe0`,
-		ping + plain + " -o port=20050":        `connection refused; .*device=soft was used because no adapter has a route`,
-		ping + "127.0.0.1 -o device=rxe0":      `loopback address; .*device=soft`,
-		ping + "127.0.0.1 -o port=20050":       `connection refused; .*on an iWARP device`,
-		ping + lab.RoCE + " -o port=20050":     `connection refused; .*portlist.* as rxe0`,
-		ping + lab.IWARP + " -o port=20050":    `connection refused; .*portlist.* as siw0`,
-		ping + lab.IWARP + " -o port=2049":     `rejected by the peer; siw0 .*port=`,
-		ping + lab.IWARP + " -o memreg=frmr":   `memreg=frmr is not supported by the device siw0; use memreg=register`,
-		asNobody(0, ping+lab.RoCE):             `limit of 0 KiB: raise it with ulimit -l`,
-		asNobody(16, ping+lab.IWARP):           `limit of 16 KiB: raise it with ulimit -l`,
-		asNobody(36, ping+lab.RoCE):            `limit of 36 KiB: raise it with ulimit -l`,
-		asNobody(0, ping+"-o device=rxe0 ::1"): `limit of 0 KiB: raise it with ulimit -l`,
+		ping + lab.RoCE + " -o device=mlx5_0":     `no such RDMA device; this host has "rxe0", "siw0"`,
+		ping + lab.RoCE + " -o device=siw0":       `route .* rxe0, which is not siw0; .*device=auto`,
+		ping + plain + " -o device=rxe0":          `no RDMA device has a route .*network of rxe0`,
+		ping + plain + " -o port=20050":           `connection refused; .*device=soft was used because no adapter has a route`,
+		ping + "127.0.0.1 -o device=rxe0":         `loopback address; .*device=soft`,
+		ping + "127.0.0.1 -o port=20050":          `connection refused; .*on an iWARP device`,
+		ping + lab.RoCE + " -o port=20050":        `connection refused; .*portlist.* as rxe0`,
+		ping + lab.IWARP + " -o port=20050":       `connection refused; .*portlist.* as siw0`,
+		ping + lab.IWARP + " -o port=2049":        `rejected by the peer; siw0 .*port=`,
+		ping + lab.IWARP + " -o memreg=frmr":      `memreg=frmr is not supported by the device siw0; use memreg=register`,
+		asNobody(0, ping+lab.RoCE):                `limit of 0 KiB: raise it with ulimit -l`,
+		asNobody(16, ping+lab.IWARP):              `limit of 16 KiB: raise it with ulimit -l`,
+		asNobody(36, ping+lab.RoCE):               `limit of 36 KiB: raise it with ulimit -l`,
+		asNobody(0, ping+"-o device=rxe0 "+roce6): `limit of 0 KiB: raise it with ulimit -l`,
 	} {
 		assert.Regexp(t, want, g.Refusal(command), command)
 	}
