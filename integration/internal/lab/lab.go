@@ -26,8 +26,8 @@ const (
 	Secure = "/export/secure"
 )
 
-// RDMAPort is where the guest's server listens for iWARP.
-const RDMAPort = "20049"
+// Where the guest's server listens for iWARP, and for NFS over TCP.
+const RDMAPort, TCPPort = "20049", "2049"
 
 // A Lab is the running guest, as one test sees it. Its methods fail that test on any error.
 type Lab struct {
