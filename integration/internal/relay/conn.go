@@ -12,8 +12,8 @@ const (
 	segmentSize = 64 << 10
 	// maxSegments bounds what is on its way in one direction of a connection. Beyond that the sender has to wait.
 	maxSegments = 256
-	// answerWait bounds the wait for a server to take a connection, and then for its first bytes.
-	answerWait = 10 * time.Second
+	// serverWait bounds the wait for a server to take a connection, and to close one.
+	serverWait = 10 * time.Second
 )
 
 // A wire is one direction of a link.
@@ -47,8 +47,9 @@ type segment struct {
 
 // A conn is a client's connection, and the one to the server that continues it.
 //
-// Linux's siw stops listening for good if a connection closes before it has been accepted. So the server is dialled only
-// once there are bytes for it, and is not left before it has answered.
+// Whatever becomes of the client's connection, the server's ends in good order, because the lab survives nothing else.
+// Linux's siw stops listening for good if a connection closes before it has been accepted, and QEMU's port forwarding
+// (libslirp 4.7, soread) aborts if one is reset while bytes wait in both directions.
 type conn struct {
 	relay  *Relay
 	client *net.TCPConn
@@ -63,55 +64,61 @@ func (c *conn) reset() {
 	c.end()
 }
 
+// run serves the direction from the client. It dials the server only once there are bytes for it.
 func (c *conn) run() {
 	r := c.relay
 	context.AfterFunc(c.ctx, func() { _ = c.client.Close() })
 	var server net.Conn
-	c.deliver(c.receive(c.client, &r.toServer, func() {}), func(data []byte) (err error) {
+	calls := c.receive(c.client, &r.toServer, func() {})
+	c.deliver(calls, func(data []byte) (err error) {
 		if server == nil {
-			if server, err = net.DialTimeout("tcp", r.server, answerWait); err != nil {
+			if server, err = net.DialTimeout("tcp", r.server, serverWait); err != nil {
 				return err
 			}
-			r.running.Go(func() { c.passReplies(server) })
+			r.running.Go(func() { c.passReplies(server.(*net.TCPConn)) })
 		}
 		_, err = server.Write(data)
 		return err
 	})
+	drain(calls)
 }
 
 // passReplies serves the direction from the server, and closes that connection.
-func (c *conn) passReplies(server net.Conn) {
+func (c *conn) passReplies(server *net.TCPConn) {
 	defer server.Close()
 	answered := make(chan struct{})
-	c.deliver(c.receive(server, &c.relay.toClient, sync.OnceFunc(func() { close(answered) })), func(data []byte) error {
+	replies := c.receive(server, &c.relay.toClient, sync.OnceFunc(func() { close(answered) }))
+	c.deliver(replies, func(data []byte) error {
 		if before := c.relay.config.BeforeReply; before != nil {
 			before()
 		}
 		_, err := c.client.Write(data)
 		return err
 	})
-	select {
-	case <-answered:
-	case <-time.After(answerWait):
-	}
+	_ = server.SetReadDeadline(time.Now().Add(serverWait)) // These two fail only if the server has gone.
+	<-answered
+	_ = server.CloseWrite()
+	drain(replies)
 }
 
 // receive puts what a socket brings on a wire, and calls heard after each read. The last segment is empty.
 func (c *conn) receive(from net.Conn, w *wire, heard func()) <-chan segment {
 	segments := make(chan segment, maxSegments)
 	c.relay.running.Go(func() {
+		defer close(segments)
 		buffer := make([]byte, segmentSize)
 		for n := 1; n > 0; {
 			n, _ = from.Read(buffer) // Any error ends the connection.
 			heard()
-			select {
-			case segments <- segment{bytes.Clone(buffer[:n]), w.arrival(n)}:
-			case <-c.ctx.Done():
-				return
-			}
+			segments <- segment{bytes.Clone(buffer[:n]), w.arrival(n)}
 		}
 	})
 	return segments
+}
+
+func drain(segments <-chan segment) {
+	for range segments {
+	}
 }
 
 // deliver writes each segment when it is due, as far as the relay's state allows, and then ends the connection.

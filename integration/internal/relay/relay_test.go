@@ -96,6 +96,28 @@ func TestHeldBytesArriveLateAndDiscardedOnesEndTheConnection(t *testing.T) {
 	}
 }
 
+func TestServerSeesACutAsAnOrderlyClose(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer listener.Close()
+	r, err := Start("127.0.0.1:0", listener.Addr().String(), Config{})
+	require.NoError(t, err)
+	defer r.Close()
+	client, err := net.Dial("tcp", r.Address().String())
+	require.NoError(t, err)
+	defer client.Close()
+	send(t, client)
+	server, err := listener.Accept()
+	require.NoError(t, err)
+	defer server.Close()
+	require.NoError(t, await(server))
+
+	require.NoError(t, r.Set(Cut))
+	_, err = server.Write(make([]byte, 2*maxSegments*segmentSize))
+	assert.NoError(t, err)
+	assert.ErrorIs(t, await(server), io.EOF)
+}
+
 func TestWireAddsDelayOnceAndSavesUpNoRate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := wire{rate: 1000, delay: time.Millisecond}
