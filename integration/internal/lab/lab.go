@@ -26,8 +26,11 @@ const (
 	Secure = "/export/secure"
 )
 
-// Where the guest's server listens for iWARP, and for NFS over TCP.
-const RDMAPort, TCPPort = "20049", "2049"
+// RDMAPort is where the guest's server listens for iWARP.
+const RDMAPort = "20049"
+
+// TCPPort is where it listens for NFS over TCP.
+const TCPPort = "2049"
 
 // A Lab is the running guest, as one test sees it. Its methods fail that test on any error.
 type Lab struct {
@@ -170,4 +173,15 @@ func (l *Lab) CheckKernel() {
 	bits, err := strconv.Atoi(taints)
 	require.NoError(l.t, err)
 	assert.Zero(l.t, bits&damageTaints, "the kernel is tainted")
+}
+
+// RebootIfDamaged keeps damage that the test has reason to expect from failing [Lab.CheckKernel] in later tests.
+func (l *Lab) RebootIfDamaged() {
+	l.t.Helper()
+	bits, err := strconv.Atoi(l.Run("cat /proc/sys/kernel/tainted"))
+	require.NoError(l.t, err)
+	if bits&damageTaints != 0 {
+		l.logConsole()
+		l.Crash()
+	}
 }
