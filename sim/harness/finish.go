@@ -44,6 +44,8 @@ func (h *Harness) finish(serverDevice *hca.Device, checkLeaks func() error) {
 		h.check("look for leaks (set Config.Parallel if other tests run meanwhile)", checkLeaks())
 	}
 
+	h.mu.Lock()
+	defer h.mu.Unlock()
 	for _, problem := range h.problems {
 		h.t.Errorf("harness: %s", problem)
 	}

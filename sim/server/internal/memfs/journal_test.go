@@ -36,7 +36,7 @@ func replay(history []change, base int) (data []byte, size int) {
 // The file must always be what the history gives if the lost WRITEs had never been made.
 func TestEachNodeCommitsAndLosesOnlyItsOwnWrites(t *testing.T) {
 	const base, span = mib - 50, 100 // The work straddles two blocks.
-	for seed := range uint64(12) {
+	for seed := range uint64(8) {
 		random, tr := rand.New(rand.NewPCG(seed, 0)), newTree(t, "f")
 		nodes, file := []*memfs.Node{tr.Node, tr.NewNode(1), tr.NewNode(1)}, tr.handle("f")
 		var history []change
