@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/nfsrdma/nfsrdma/internal/location"
+	"github.com/nfsrdma/nfsrdma/internal/wire/location"
 )
 
 // A Source names a place on a server.

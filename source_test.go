@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"github.com/nfsrdma/nfsrdma/internal/location"
+	"github.com/nfsrdma/nfsrdma/internal/wire/location"
 )
 
 func TestSourcesAreReadAsPeopleTypeThem(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 
 	"github.com/nfsrdma/nfsrdma"
 	"github.com/nfsrdma/nfsrdma/cmd/nfsrdma-mount/internal/copier"
-	"github.com/nfsrdma/nfsrdma/internal/location"
+	"github.com/nfsrdma/nfsrdma/internal/wire/location"
 	"github.com/nfsrdma/nfsrdma/nfs"
 )
 

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nfsrdma/nfsrdma"
-	"github.com/nfsrdma/nfsrdma/internal/location"
+	"github.com/nfsrdma/nfsrdma/internal/wire/location"
 )
 
 const program = "nfsrdma-mount"
