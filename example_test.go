@@ -46,11 +46,11 @@ func ExampleParseOptions() {
 	options, err := nfsrdma.ParseOptions("rw,hard,nolock,rdma,port=20049,vers=3,rsize=65536")
 	fmt.Println(options.Proto, options.Port, options.ReadSize, err)
 
-	_, err = nfsrdma.ParseOptions("vers=4.2")
+	_, err = nfsrdma.ParseOptions("vers=4.0")
 	if failure, ok := errors.AsType[*nfsrdma.Error](err); ok {
 		fmt.Println("refused:", failure.Subject)
 	}
 	// Output:
 	// rdma 20049 65536 <nil>
-	// refused: "vers=4.2"
+	// refused: "vers=4.0"
 }

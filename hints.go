@@ -12,6 +12,8 @@ import (
 
 	"github.com/nfsrdma/nfsrdma/internal/mountd"
 	"github.com/nfsrdma/nfsrdma/internal/transport/tcprpc"
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs4"
+	"github.com/nfsrdma/nfsrdma/nfs"
 	"github.com/nfsrdma/nfsrdma/rpc"
 	"github.com/nfsrdma/nfsrdma/verbs"
 	"github.com/nfsrdma/nfsrdma/verbs/ibv"
@@ -81,6 +83,29 @@ func firstCallHint(err error) string {
 		return "check that mountport= and port= belong to the same server"
 	default:
 		return "the server took the connection but does not serve the export: see its log"
+	}
+}
+
+// version4Hint says what to try after the first calls of a mount with version 4 have failed.
+func version4Hint(err error, o *Options) string {
+	switch status, _ := errors.AsType[nfs.Status](err); {
+	case status == nfs.Status(nfs4.ErrMinorVersMismatch) && (o.Version == nfs.Version41 || o.Version == nfs.Version42):
+		return "the server does not speak version " + string(o.Version) + ": try vers=4 or vers=3"
+	case status == nfs.Status(nfs4.ErrMinorVersMismatch):
+		return "the server speaks neither version 4.1 nor 4.2, and this client does not speak 4.0: turn on one of those, or 3"
+	case status == nfs.Status(nfs4.ErrWrongSec) && o.Security == SecurityNone:
+		return "the export does not take sec=none: mount with sec=sys, and allow that on the export"
+	case status == nfs.Status(nfs4.ErrWrongSec):
+		return "the export does not take sec=sys, and this client has no Kerberos: allow sec=sys on the export"
+	case status == nfs.Status(nfs4.ErrMoved):
+		return "the path is a referral to another server, which this client does not follow: mount from that server"
+	case status == nfs.Status(nfs4.ErrAccess):
+		return "a directory on the way is closed to this user or this host: version 4 must search each, from the server's root"
+	case errors.Is(err, fs.ErrNotExist):
+		return "the source must name a directory that exists and is exported to this host; " +
+			"in version 4 its path starts at the server's root (on Linux, at an export with fsid=0 if there is one)"
+	default:
+		return firstCallHint(err)
 	}
 }
 

@@ -71,12 +71,21 @@ func (m *mounter) mount(ctx context.Context, text string) (client *nfs.Client, r
 	return client, cmp.Or(rest, "."), nil
 }
 
-// mountFromHost tries each address of host in turn. With RemotePorts there is one try, with any address for MOUNT.
+// mountFromHost mounts with the version that the options name.
 func (m *mounter) mountFromHost(ctx context.Context, host, target string) (*nfs.Client, *Error) {
 	o := &m.options
 	if failed := m.env.prepareAddresses(ctx, host, o); failed != nil {
 		return nil, failed
 	}
+	if o.Version != "" && o.Version != nfs.Version3 {
+		return m.mountVersion4(ctx, host, target)
+	}
+	return m.mountVersion3(ctx, host, target)
+}
+
+// mountVersion3 tries each address of host in turn. With RemotePorts there is one try, with any address for MOUNT.
+func (m *mounter) mountVersion3(ctx context.Context, host, target string) (*nfs.Client, *Error) {
+	o := &m.options
 	if len(o.RemotePorts) > 0 {
 		m.target = target
 		r, failed := m.mountAtAnyAddress(ctx, host)

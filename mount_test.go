@@ -78,7 +78,7 @@ func TestEntryPointsWorkWithExplicitPorts(t *testing.T) {
 		require.NoError(t, plaincall.Call{Procedure: nfsNull}.Do(t.Context(), transport.RoundTrip))
 		require.NoError(t, transport.Close())
 
-		_, err = Dial(t.Context(), "127.0.0.1", nfs3.Program, 4, o)
+		_, err = Dial(t.Context(), "127.0.0.1", nfs3.Program, 5, o)
 		requireFailure(t, err, StageConnect, "RPC program")
 	}
 }

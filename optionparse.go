@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/nfsrdma/nfsrdma/nfs"
 	"github.com/nfsrdma/nfsrdma/reg"
 )
 
@@ -223,6 +224,8 @@ func (o *Options) validate() error {
 	switch {
 	case o.Proto != "" && o.Proto != RDMA && o.Proto != TCP:
 		return optionError("Proto="+string(o.Proto), errors.New("must be rdma or tcp"))
+	case !slices.Contains([]nfs.Version{"", nfs.Version3, nfs.Version4, nfs.Version41, nfs.Version42}, o.Version):
+		return optionError("Version="+string(o.Version), errors.New("must be 3, 4, 4.1 or 4.2"))
 	case o.Security != "" && o.Security != SecuritySys && o.Security != SecurityNone:
 		return optionError("Security="+string(o.Security), errors.New("must be sys or none"))
 	case o.ReadAhead > 0 && boundSpan.check(o.ReadAhead) != nil:

@@ -13,7 +13,7 @@ import (
 )
 
 // Options say how to mount. The zero value of each field is its default, so the zero Options means
-// "proto=rdma,port=20049,vers=3,hard". [ParseOptions] makes them from text; the name of each option is in brackets.
+// "proto=rdma,port=20049,hard". [ParseOptions] makes them from text; the name of each option is in brackets.
 type Options struct {
 	_ [0]func() // Not comparable, so that it can gain any field.
 

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/nfsrdma/nfsrdma/nfs"
 	"github.com/nfsrdma/nfsrdma/reg"
 )
 
@@ -22,9 +23,9 @@ func TestOptionsAreReadAsForMountNFS(t *testing.T) {
 	for text, want := range map[string]Options{
 		"": {},
 		"async,vers=3,rsize=1048576,wsize=1048576,rdma,port=20049": {
-			Proto: RDMA, Port: 20049, ReadSize: 1 << 20, WriteSize: 1 << 20,
+			Version: nfs.Version3, Proto: RDMA, Port: 20049, ReadSize: 1 << 20, WriteSize: 1 << 20,
 		},
-		"rw,intr,hard,nolock,rdma,port=20049,vers=3":                    {Proto: RDMA, Port: 20049},
+		"rw,intr,hard,nolock,rdma,port=20049,vers=3":                    {Version: nfs.Version3, Proto: RDMA, Port: 20049},
 		"defaults,nofail,_netdev,noauto,x-systemd.automount,proto=rdma": {Proto: RDMA},
 		"relatime,namlen=255,mountaddr=10.0.0.2,mountvers=3,mountport=892,local_lock=none,addr=[::1]": {
 			MountHost: "10.0.0.2", MountPort: 892, Host: "::1",
@@ -41,7 +42,14 @@ func TestOptionsAreReadAsForMountNFS(t *testing.T) {
 		"rszie=1,frobnicate,sloppy":             {},
 
 		"ro,soft,crc,proto=tcp6,port=1,rw,hard,nocrc,rdma,port=2": {Proto: RDMA, Port: 2},
-		"vers=4.2,udp,lock,sec=krb5,nfsvers=3,tcp,nolock,sec=sys": {Proto: TCP, Security: SecuritySys},
+		"vers=4.0,udp,lock,sec=krb5,nfsvers=3,tcp,nolock,sec=sys": {Version: nfs.Version3, Proto: TCP, Security: SecuritySys},
+
+		"vers=3,v4":             {Version: nfs.Version4},
+		"v4.1":                  {Version: nfs.Version41},
+		"v4.1,nfsvers=4.2":      {Version: nfs.Version42},
+		"vers=4,minorversion=1": {Version: nfs.Version41},
+		"minorversion=1,vers=4": {Version: nfs.Version41},
+		"vers=4.2,v3":           {Version: nfs.Version3},
 	} {
 		got, err := ParseOptions(text)
 		require.NoError(t, err, text)
@@ -52,8 +60,11 @@ func TestOptionsAreReadAsForMountNFS(t *testing.T) {
 
 func TestBadOptionIsNamedWithTheReason(t *testing.T) {
 	for text, want := range map[string]string{
-		"vers=4.2":                   `option "vers=4.2": not supported: only NFS version 3`,
-		"vers=3,v4":                  `"v4": not supported`,
+		"vers=4.0":                   `option "vers=4.0": not supported: NFS version 4.0 is not spoken`,
+		"vers=4.3":                   "only NFS versions 3, 4.1 and 4.2",
+		"minorversion=0,vers=4":      "not 4.0",
+		"vers=3,minorversion=1":      "no minor versions",
+		"vers=3,v2":                  `"v2": not supported`,
 		"sec=krb5":                   `"sec=krb5": not supported: there is no Kerberos`,
 		"sec=sys:krb5p":              "no Kerberos",
 		"sloppy,sec=krb5i":           "no Kerberos",
@@ -139,7 +150,7 @@ func TestOptionsSetInGoAreChecked(t *testing.T) {
 		"Retransmits=-1": {Retransmits: new(-1)}, "ReadSize=-1": {ReadSize: -1}, "WriteSize=-1": {WriteSize: -1},
 		"Credits=-1": {Credits: -1}, "Inline=100": {Inline: 100}, "ReservedPort=3": {ReservedPort: 3},
 		"Proto=udp": {Proto: "udp"}, "Security=krb5": {Security: "krb5"}, "Timeout=-1s": {Timeout: -time.Second},
-		"MemReg=9": {MemReg: 9},
+		"MemReg=9": {MemReg: 9}, "Version=4.0": {Version: "4.0"},
 	} {
 		s := newSite(t)
 		_, err := s.mount("server:/export", o)

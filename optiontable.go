@@ -2,10 +2,12 @@ package nfsrdma
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
 
+	"github.com/nfsrdma/nfsrdma/nfs"
 	"github.com/nfsrdma/nfsrdma/reg"
 )
 
@@ -44,7 +46,10 @@ var rules = []rule{
 		host(func(o *Options, name string) { o.Host = name })},
 	{honoured, "mounthost=HOST mountaddr=HOST", "Where MOUNT runs, if not on the NFS server", "",
 		host(func(o *Options, name string) { o.MountHost = name })},
-	{honoured, "vers=3 nfsvers=3 v3", "NFS version 3, the only one", "vers", nil},
+	{honoured, "vers=3 vers=4 vers=4.1 vers=4.2 nfsvers=3 nfsvers=4 nfsvers=4.1 nfsvers=4.2 v3 v4 v4.1 v4.2",
+		"The [version](#versions) of NFS. `4` is the highest that the server speaks, unless a minor version is named too. " +
+			"By default 3, or else 4", "vers", setVersion},
+	{honoured, "minorversion=1 minorversion=2", "The same as `vers=4.1` and `vers=4.2`", "minorversion", setMinorVersion},
 	{honoured, "mountvers=3", "MOUNT version 3, the only one", "mountvers", nil},
 	{honoured, "mountproto=tcp mountproto=tcp6", "MOUNT always uses TCP", "", setMountProto},
 	{honoured, "mountproto=udp mountproto=udp6", "As the kernel shows it in /proc/mounts. MOUNT still uses TCP, " +
@@ -134,8 +139,9 @@ var rules = []rule{
 		func(o *Options, _, value string) error { o.FUSE.LogFile = value; return nil }},
 
 	{refused, "proto=udp proto=udp6 udp", "NFS runs only over RDMA or TCP", "proto", nil},
-	{refused, "vers=N nfsvers=N minorversion=N v2 v4 v4.0 v4.1 v4.2",
-		"only NFS version 3 is spoken (vers=3)", "vers", nil},
+	{refused, "vers=4.0 nfsvers=4.0 v4.0", "NFS version 4.0 is not spoken, only 3, 4.1 and 4.2", "vers", nil},
+	{refused, "vers=N nfsvers=N v2", "only NFS versions 3, 4.1 and 4.2 are spoken", "vers", nil},
+	{refused, "minorversion=N", "of NFS version 4, only 4.1 and 4.2 are spoken, and not 4.0", "minorversion", nil},
 	{refused, "mountvers=N", "only MOUNT version 3 is spoken", "mountvers", nil},
 	{refused, "sec=FLAVORS", "there is no Kerberos, only sec=sys and sec=none", "sec", nil},
 	{refused, "xprtsec=POLICY cert_serial=N privkey_serial=N", "there is no TLS, so traffic would go in the clear",
@@ -157,7 +163,7 @@ var rules = []rule{
 		"`nolock` overrides it, and always holds", "", nil},
 	{harmless, "intr nointr posix noposix bsize=N namlen=N", "Obsolete, or for NFS version 2", "", nil},
 	{harmless, "clientaddr=HOST migration nomigration max_connect=N trunkdiscovery notrunkdiscovery",
-		"For NFS version 4", "", nil},
+		"They tune callbacks, migration and trunking in the kernel's version 4 client", "", nil},
 	{harmless, "fg bg retry=N fatal_neterrors=LIST", "Mounting is tried once, and fails within seconds", "", nil},
 	{harmless, "atime noatime diratime nodiratime relatime norelatime strictatime nostrictatime lazytime nolazytime " +
 		"iversion noiversion mand nomand dirsync", "The server decides, as on any NFS mount", "", nil},
@@ -192,6 +198,22 @@ func host(set func(o *Options, name string)) applyFunc {
 func setProto(o *Options, name, value string) error {
 	proto, ipv6 := strings.CutSuffix(cmp.Or(value, name), "6")
 	o.Proto, o.IPv6 = Proto(proto), ipv6
+	return nil
+}
+
+func setVersion(o *Options, name, value string) error {
+	version := nfs.Version(cmp.Or(value, strings.TrimPrefix(name, "v")))
+	if version != nfs.Version4 || o.Version == "" || o.Version == nfs.Version3 { // As on Linux, 4 leaves the minor version.
+		o.Version = version
+	}
+	return nil
+}
+
+func setMinorVersion(o *Options, _, value string) error {
+	if o.Version == nfs.Version3 {
+		return errors.New("version 3 has no minor versions")
+	}
+	o.Version = nfs.Version("4." + value)
 	return nil
 }
 

@@ -72,7 +72,7 @@ func TestBadSourceSaysHowToWriteOne(t *testing.T) {
 func TestURLOptionsAreChecked(t *testing.T) {
 	for text, want := range map[string]string{
 		"nfs://server:99999/a":       "port=99999",
-		"nfs://server/a?version=4":   "only NFS version 3",
+		"nfs://server/a?version=2":   "only NFS versions 3",
 		"nfs://server/a?sec=krb5p":   "Kerberos",
 		"nfs://server/a?mountprot=1": "did you mean",
 	} {

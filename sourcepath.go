@@ -26,7 +26,7 @@ type pathResolver struct {
 	ip        netip.Addr
 	address   netip.AddrPort // address is where NFS listens.
 	transport rpc.Transport
-	mounted   *mountd.Mount
+	mounted   *mountd.Mount // mounted is nil in version 4.
 
 	// pending is the rest of the path after the target. It starts with "..", which can be applied by name only once
 	// the target is known to hold no link.
@@ -125,14 +125,16 @@ func (r *pathResolver) walk(ctx context.Context) (result walkResult, at string, 
 				return nil
 			}
 		}
-		result, at, err = r.lookUpNames(ctx, handles)
+		result, at, err = r.lookUpNames(ctx, handles, r.mounted.Dir, func(string, nfs.Node) {})
 		return err
 	})
 	return result, at, err
 }
 
-func (r *pathResolver) lookUpNames(ctx context.Context, handles nfs.Handles) (result walkResult, at string, err error) {
-	at, dir := path.Clean("/"+r.mounted.Dir), handles.Root()
+// lookUpNames goes from the root of handles, whose path is from, to the target. It tells enter of each directory.
+func (r *pathResolver) lookUpNames(ctx context.Context, handles nfs.Handles, from string, enter func(at string, dir nfs.Node),
+) (result walkResult, at string, err error) {
+	at, dir := path.Clean("/"+from), handles.Root()
 	for rest, _ := mountd.Below(at, r.target); rest != ""; {
 		var name string
 		name, rest, _ = strings.Cut(rest, "/")
@@ -140,6 +142,8 @@ func (r *pathResolver) lookUpNames(ctx context.Context, handles nfs.Handles) (re
 		node, err := handles.Lookup(ctx, nfs.Name{Dir: dir, Base: name})
 		_, refused := errors.AsType[nfs.Status](err)
 		switch {
+		case r.mounted == nil && closesExport(err):
+			return walkDone, "", &fs.PathError{Op: "mount", Path: at, Err: err}
 		case refused && errors.Is(err, syscall.EACCES):
 			return searchRefused, at, nil
 		case refused, errors.Is(err, syscall.ENAMETOOLONG):
@@ -152,6 +156,7 @@ func (r *pathResolver) lookUpNames(ctx context.Context, handles nfs.Handles) (re
 			return walkDone, "", nil
 		}
 		dir = node.Handle
+		enter(at, node)
 	}
 	if r.pending == "" {
 		return walkDone, "", nil

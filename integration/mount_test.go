@@ -58,8 +58,8 @@ func TestPastedOptionsMount(t *testing.T) {
 		assert.Equal(t, pasted, string(catOnServer(t, served, "file")))
 		m.Unmount()
 	}
-	assert.Contains(t, fixture.Refusal(t, fixture.NewMountPoint(t).Args(served.Source, served.Options("vers=4.2"))...),
-		`"vers=4.2": not supported`)
+	assert.Contains(t, fixture.Refusal(t, fixture.NewMountPoint(t).Args(served.Source, served.Options("vers=4.0"))...),
+		`"vers=4.0": not supported`)
 }
 
 func TestTypoMountsOnlyIfSloppy(t *testing.T) {

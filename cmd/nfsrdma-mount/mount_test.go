@@ -25,7 +25,7 @@ func TestMountMistakesGetOneLineAndTheStatusOfMount(t *testing.T) {
 		"":                       {1, "missing operand"},
 		". more":                 {1, "extra operand 'more'"},
 		". -z":                   {1, "unknown shorthand flag"},
-		". -o vers=4.2":          {1, `"vers=4.2": not supported`},
+		". -o vers=4.0":          {1, `"vers=4.0": not supported`},
 		". -o rszie=1":           {1, "did you mean rsize?"},
 		". -o lock":              {1, `"lock": not supported`},
 		". -s -o sec=krb5":       {1, "no Kerberos"},
