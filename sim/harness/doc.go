@@ -14,6 +14,11 @@
 // from a seed.
 // A seed fixes the draws but not the order of goroutines, so it makes a failure likely to recur, not certain.
 //
+// # Version 4
+//
+// The client speaks the version of Config.Options.Version, and by default 3. In version 4 a [Trigger] names an operation
+// of the COMPOUND, and [ExpireLease] is a further fault.
+//
 // # Several paths
 //
 // [Config.Nodes] makes the server a cluster, each [Node] of which can reboot, be cut off, fall silent or refuse
@@ -31,6 +36,7 @@
 //   - overlapping WRITEs are in flight together;
 //   - in a cluster, an unstable WRITE is neither committed at the node that took it nor sent again;
 //   - a call waits for [Config.MaxStall] although a node works;
+//   - in version 4, a slot's number is reused, a name changes twice in one session, or the server holds state at the end;
 //   - a scripted fault never fired;
 //   - the test ends with a file unflushed, or with a call waiting on a hold; or
 //   - a device, region, pinned byte, goroutine or socket is left at the end.

@@ -12,9 +12,10 @@ import (
 type Exchange struct {
 	*server.Exchange
 	// Node is the server that the call has reached.
-	Node    *Node
-	harness *Harness
-	ledger  *ledger
+	Node     *Node
+	harness  *Harness
+	ledger   *ledger
+	compound compound
 }
 
 // AtServer makes a fault of your own: play does with a call whatever it likes. It may wait, but must return when the
@@ -49,10 +50,10 @@ func (f Fault) needing(needs func(*server.Exchange) bool) Fault {
 	return f
 }
 
-// intercept is the node's Config.Intercept. It checks each call, and then serves it or hands it to a fault.
+// intercept takes the calls of a node. It checks each call, and then serves it or hands it to a fault.
 func (n *Node) intercept(inner *server.Exchange) {
 	h := n.harness
-	x := &Exchange{Exchange: inner, Node: n, harness: h, ledger: h.wire.arrive(inner, n)}
+	x := &Exchange{Exchange: inner, Node: n, harness: h, ledger: h.wire.arrive(inner, n), compound: compoundOf(inner)}
 	if n.refusing() { // A dial that was under way when the refusal began can have got through.
 		x.Disconnect()
 	} else if fault := h.script.next(faultPoint{site: siteCall, exchange: inner, node: n}); fault.play != nil {
@@ -73,6 +74,7 @@ func (x *Exchange) Serve() {
 func (x *Exchange) Run() *server.Reply {
 	x.harness.reruns.note(x)
 	reply := x.Exchange.Run()
+	x.harness.reruns.noteCompound(x)
 	if reply != nil {
 		reply.Header.Credits = x.harness.wire.grant
 	}

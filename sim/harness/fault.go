@@ -46,8 +46,9 @@ func (f Fault) suits(o faultPoint) bool {
 }
 
 // Survivable returns one of each fault that must not fail a call of a hard mount. Some cost a timeo.
-// After [Reboot], a procedure such as REMOVE may run twice and report that, as with any NFSv3 server.
-// It leaves out the faults that take a path away, such as [SilenceNode], whose length a test has to choose.
+// After [Reboot], a procedure such as REMOVE may run twice and report that, as with any NFS server.
+// It leaves out the faults that take a path away, such as [SilenceNode], whose length a test has to choose, and
+// [ExpireLease], which needs version 4.
 func Survivable() []Fault {
 	return []Fault{
 		DropCall(), DropReply(), DelayCall(2 * time.Millisecond), DelayReply(2 * time.Millisecond), ReorderReply(), DuplicateReply(),

@@ -30,6 +30,7 @@ func (h *Harness) finish(serverDevice *hca.Device, checkLeaks func() error) {
 			h.reportProblem(problem)
 		}
 	}
+	h.checkState()
 	for _, n := range h.Nodes {
 		h.check("close the server", n.Close())
 	}
@@ -77,6 +78,18 @@ func (h *Harness) closeClient() {
 	h.check("close the client", h.client.Close())
 	if h.transport.flushes.Load() > before {
 		h.reportProblem("a file was left unflushed at the end, where no fault can reach its data: close it or sync it")
+	}
+}
+
+// checkState checks invariant 14. A client that could not reach the server when it closed has to leave its state there.
+func (h *Harness) checkState() {
+	s := h.Nodes[0].Stats()
+	if s.ReusedSlots > 0 {
+		h.reportProblem(fmt.Sprintf("%d calls had the slot and sequence number of another", s.ReusedSlots))
+	}
+	if h.client != nil && h.version4() && !h.transport.unanswered.Load() && s.Clients+s.Sessions+s.Opens > 0 {
+		const format = "the client has closed, and the server still holds %d clients, %d sessions and %d opens"
+		h.reportProblem(fmt.Sprintf(format, s.Clients, s.Sessions, s.Opens))
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/nfsrdma/nfsrdma"
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs4"
 	"github.com/nfsrdma/nfsrdma/nfs"
 	"github.com/nfsrdma/nfsrdma/rpc"
 	"github.com/nfsrdma/nfsrdma/sim/hca"
@@ -50,6 +51,7 @@ type Config struct {
 	// named hca0, hca1 and so on. Routes lead through the first, and Options.LocalPorts are shared out over all.
 	Adapters int
 	// Nodes is the number of servers, up to 64. Several form a cluster, at 127.0.23.1 and the addresses that follow.
+	// If Options.Version is 4 or later, they are so many addresses of one server.
 	Nodes int
 	// Options are the client's, except that the harness sets Device, Router and Port. TCP, Host, IPv6 and remote ports
 	// are refused: with several nodes the harness sets RemotePorts.
@@ -104,7 +106,7 @@ func New(t T, config Config) *Harness {
 	h.must(config.validate())
 	h.script.start, h.script.stalls = time.Now(), &h.stalls
 	h.stalls.harness, h.stalls.limit = h, config.MaxStall
-	h.reruns.byPort, h.reruns.caches = config.Server.Personality == server.Ganesha, map[uint32][]cacheKey{}
+	h.reruns.init(config.Server.Personality == server.Ganesha)
 	var checkLeaks func() error
 	if !config.Parallel {
 		checkLeaks = leakCheck()
@@ -149,6 +151,8 @@ func New(t T, config Config) *Harness {
 // With one node that is 127.0.0.1.
 func (h *Harness) Options() nfsrdma.Options { return h.options }
 
+func (h *Harness) version4() bool { return h.options.Version != "" && h.options.Version != nfs.Version3 }
+
 // Transport returns the harness's transport, which it dials on first use. It carries NFS, and any program that has
 // been given to the server's Handle. It is an [rpc.PathReporter].
 func (h *Harness) Transport() rpc.Transport {
@@ -157,11 +161,15 @@ func (h *Harness) Transport() rpc.Transport {
 		return h.transport
 	}
 	host := h.Nodes[0].addrPort().Addr().String()
-	dialed, err := nfsrdma.Dial(context.Background(), host, nfs3.Program, nfs3.Version, h.options)
+	version := uint32(nfs3.Version)
+	if h.version4() {
+		version = nfs4.Version
+	}
+	dialed, err := nfsrdma.Dial(context.Background(), host, nfs3.Program, version, h.options)
 	h.must(err)
 	lender, _ := dialed.(rpc.Lender)
 	h.transport = &watched{Transport: dialed, Lender: lender, harness: h}
-	if len(h.Nodes) > 1 {
+	if len(h.Nodes) > 1 && !h.version4() {
 		h.transport.commits = newCommits()
 	}
 	return h.transport

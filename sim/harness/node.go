@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -16,6 +17,8 @@ import (
 const maxNodes = 64
 
 // A Node is one server of the harness. Its Reboot and its Disconnect, which cuts its connections, leave the others alone.
+//
+// In version 4 a session cannot span servers, so there the nodes are addresses of one Server, and those two reach them all.
 type Node struct {
 	_ [0]func() // Not comparable, so that it can gain any field.
 
@@ -30,18 +33,18 @@ type Node struct {
 	restored           time.Time // When the last outage ended, or zero.
 }
 
-// startNodes starts count servers with one export.
+// startNodes starts count nodes with one export.
 func (h *Harness) startNodes(config server.Config, count int, intercept bool) {
-	configs := make([]server.Config, count)
-	for i := range configs {
-		node := &Node{harness: h}
-		if configs[i] = config; intercept {
-			configs[i].Intercept = node.intercept
-		}
-		h.Nodes = append(h.Nodes, node)
+	if intercept {
+		config.Intercept = func(x *server.Exchange) { h.nodeAt(x.Address).intercept(x) }
 	}
-	for i, s := range server.NewCluster(configs...) {
-		h.Nodes[i].Server = s
+	configs := slices.Repeat([]server.Config{config}, count)
+	if h.version4() {
+		configs = configs[:1]
+	}
+	servers := server.NewCluster(configs...)
+	for i := range count {
+		h.Nodes = append(h.Nodes, &Node{Server: servers[i%len(servers)], harness: h})
 	}
 }
 

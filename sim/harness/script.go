@@ -23,7 +23,8 @@ type Trigger struct {
 	_ [0]func() // Not comparable, so that it can gain any field.
 
 	// Procedure narrows a fault at the server to one NFS procedure, by the RFC's name: "READ", "WRITE" and so on.
-	// Without it the fault takes calls of any program, except for NULL.
+	// In version 4 it names an operation, and takes each COMPOUND that has it. Without it the fault takes calls of any
+	// program, except for NULL.
 	Procedure string
 	// Node narrows a fault at the server or at a handshake to one of [Harness.Nodes].
 	Node *Node
@@ -43,11 +44,17 @@ type faultPoint struct {
 	op       verbs.Opcode     // At siteRequest.
 }
 
-func procedureName(x *server.Exchange) string {
-	if p := x.Procedure; p.Program != nfs3.Program && p.Number != 0 {
-		return fmt.Sprintf("procedure %d of program %d", p.Number, p.Program)
+// namesOf returns the name of a call's procedure, or those of its operations.
+func namesOf(x *server.Exchange) []string {
+	switch p := x.Procedure; {
+	case p == compoundProcedure:
+		c := compoundOf(x)
+		return c.names()
+	case p.Program != nfs3.Program && p.Number != 0:
+		return []string{fmt.Sprintf("procedure %d of program %d", p.Number, p.Program)}
+	default:
+		return []string{nfs3.Proc(p.Number).String()}
 	}
-	return nfs3.Proc(x.Procedure.Number).String()
 }
 
 func (o faultPoint) String() string {
@@ -60,7 +67,7 @@ func (o faultPoint) String() string {
 func (o faultPoint) what() string {
 	switch o.site {
 	case siteCall:
-		return fmt.Sprintf("%s with XID %#x", procedureName(o.exchange), o.exchange.Call.XID)
+		return fmt.Sprintf("%s with XID %#x", strings.Join(namesOf(o.exchange), " "), o.exchange.Call.XID)
 	case siteRequest:
 		return o.op.String()
 	case siteRegistration:
@@ -83,7 +90,7 @@ func (t Trigger) matches(o faultPoint) bool {
 	case t.Procedure == "":
 		return o.exchange.Procedure.Number != 0
 	default:
-		return t.Procedure == procedureName(o.exchange)
+		return slices.Contains(namesOf(o.exchange), t.Procedure)
 	}
 }
 

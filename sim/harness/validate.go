@@ -8,6 +8,7 @@ import (
 
 	"github.com/nfsrdma/nfsrdma"
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs4"
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
 
@@ -72,6 +73,11 @@ func (t Trigger) validate(f Fault, h *Harness) error {
 func procedureNames() (names []string) {
 	for p := range nfs3.Proc(nfs3.NumProcs) {
 		names = append(names, p.String())
+	}
+	for op := range nfs4.NumOps {
+		if op.Known() && !slices.Contains(names, op.String()) {
+			names = append(names, op.String())
+		}
 	}
 	return names
 }

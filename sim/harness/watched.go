@@ -9,6 +9,7 @@ import (
 
 	"github.com/nfsrdma/nfsrdma"
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs4"
 	"github.com/nfsrdma/nfsrdma/internal/wire/rpcmsg"
 	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
 	"github.com/nfsrdma/nfsrdma/rpc"
@@ -22,7 +23,9 @@ type watched struct {
 	rpc.Lender
 	harness *Harness
 	flushes atomic.Int64 // flushes counts the WRITEs and COMMITs that have begun.
-	commits *commits     // Nil with one node.
+	commits *commits     // Nil with one server.
+	// unanswered is whether the last call to return got no reply.
+	unanswered atomic.Bool
 
 	mu     sync.Mutex
 	active []*activeCall
@@ -31,10 +34,16 @@ type watched struct {
 // An activeCall is a call that has not returned.
 type activeCall struct {
 	memory [5][]byte
-	// write holds the arguments of a WRITE, and is nil for any other call.
-	write *nfs3.WriteArgs
+	// write is nil unless the call is a WRITE.
+	write *writeRange
 	// flush says that the call is a WRITE or a COMMIT.
 	flush bool
+}
+
+// A writeRange is the bytes that a WRITE covers, in the file with a handle.
+type writeRange struct {
+	file          string
+	offset, count uint64
 }
 
 // Stats returns the counters of the wrapped transport, so that nfsrdma.StatsOf works on the wrapper too.
@@ -53,29 +62,40 @@ func (w *watched) Paths() []rpc.PathStats {
 
 func (w *watched) RoundTrip(ctx context.Context, call *rpc.Call) (rpc.Result, error) {
 	c := &activeCall{memory: [...][]byte{call.Head, call.Payload, call.Tail, call.Reply, call.Sink}}
-	var flushed func([]byte, rpc.ServerID, error)
-	if h, args, err := rpcmsg.ParseCall(call.Head); err == nil && h.Program == nfs3.Program && h.Version == nfs3.Version {
-		switch nfs3.Proc(h.Procedure) {
-		case nfs3.ProcWrite:
-			c.write = writeArgs(args)
-			fallthrough
-		case nfs3.ProcCommit:
-			c.flush = true
-			w.flushes.Add(1)
-			if w.commits != nil {
-				flushed = w.commits.begin(nfs3.Proc(h.Procedure), args)
-			}
-		default:
-		}
+	answered := w.describe(c, call)
+	if c.flush {
+		w.flushes.Add(1)
 	}
 	w.begin(c)
 	defer w.harness.stalls.watch()()
 	result, err := w.Transport.RoundTrip(ctx, call)
 	w.end(c, err)
-	if flushed != nil {
-		flushed(call.Reply[:result.ReplyLen], result.Server, err)
+	w.unanswered.Store(err != nil)
+	if answered != nil {
+		answered(call.Reply[:result.ReplyLen], result.Server, err)
 	}
 	return result, err
+}
+
+// describe fills c in from an NFS call. If a check needs the call's outcome, it returns the function that takes that.
+func (w *watched) describe(c *activeCall, call *rpc.Call) func(reply []byte, from rpc.ServerID, err error) {
+	h, args, err := rpcmsg.ParseCall(call.Head)
+	switch p := (rpc.Procedure{Program: h.Program, Version: h.Version, Number: h.Procedure}); {
+	case err != nil:
+	case p == compoundProcedure:
+		compound := parseCompound(slices.Concat(args, call.Tail), len(call.Payload) > 0)
+		c.write, c.flush = compound.write, compound.has(nfs4.OpWrite) || compound.has(nfs4.OpCommit)
+		return func(reply []byte, _ rpc.ServerID, _ error) { w.harness.reruns.answered(&compound, reply) }
+	case p.Program == nfs3.Program && p.Version == nfs3.Version:
+		procedure := nfs3.Proc(p.Number)
+		if procedure == nfs3.ProcWrite {
+			c.write = writeRangeOf(args)
+		}
+		if c.flush = procedure == nfs3.ProcWrite || procedure == nfs3.ProcCommit; c.flush && w.commits != nil {
+			return w.commits.begin(procedure, args)
+		}
+	}
+	return nil
 }
 
 func (w *watched) inFlight() (calls int, writing bool) {
@@ -89,7 +109,7 @@ func (w *watched) begin(c *activeCall) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if slices.ContainsFunc(w.active, c.overlapsWrite) {
-		w.harness.reportProblem(fmt.Sprintf("a WRITE at offset %d overlaps another in flight", c.write.Offset))
+		w.harness.reportProblem(fmt.Sprintf("a WRITE at offset %d overlaps another in flight", c.write.offset))
 	}
 	w.active = append(w.active, c)
 }
@@ -119,15 +139,14 @@ func (c *activeCall) reachedBy(e hca.Exposure) bool {
 
 func (c *activeCall) overlapsWrite(other *activeCall) bool {
 	a, b := c.write, other.write
-	return a != nil && b != nil && a.File == b.File &&
-		a.Offset < b.Offset+uint64(b.Count) && b.Offset < a.Offset+uint64(a.Count)
+	return a != nil && b != nil && a.file == b.file && a.offset < b.offset+b.count && b.offset < a.offset+a.count
 }
 
-// writeArgs decodes the arguments of a WRITE. It returns nil if they are malformed.
-func writeArgs(encoded []byte) *nfs3.WriteArgs {
+// writeRangeOf decodes the arguments of a WRITE of version 3. It returns nil if they are malformed.
+func writeRangeOf(encoded []byte) *writeRange {
 	d, args := xdr.NewDecoder(encoded), new(nfs3.WriteArgs)
 	if args.Parse(&d); d.Err() != nil {
 		return nil
 	}
-	return args
+	return &writeRange{string(args.File.Bytes()), args.Offset, uint64(args.Count)}
 }

@@ -132,8 +132,8 @@ const (
 	RFC5666
 	// WritesPad has no private data either, and writes the XDR pad into the Write chunk.
 	WritesPad
-	// Ganesha is nfs-ganesha. It has no private data, appends Read chunks to a call whatever their positions, and makes
-	// one RDMA Read at a time. It finds a duplicate call only if that comes from the same port, over TCP too.
+	// Ganesha is nfs-ganesha. It has no private data, appends Read chunks to a call of version 3 whatever their positions,
+	// and makes one RDMA Read at a time. It finds a duplicate call only if that comes from the same port, over TCP too.
 	Ganesha
 )
 

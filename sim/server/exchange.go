@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/nfsrdma/nfsrdma/internal/wire/rpcmsg"
 	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
 	"github.com/nfsrdma/nfsrdma/rpc"
 	"github.com/nfsrdma/nfsrdma/rpcrdma"
@@ -22,11 +23,13 @@ import (
 type Exchange struct {
 	// Context is the connection's: it is the same for all of its calls, and ends with it.
 	Context context.Context
-	// Peer is the host:port address that the connection comes from.
-	Peer string
+	// Peer is the host:port address that the connection comes from, and Address that of the listener that took it.
+	Peer, Address string
 	// Call is the transport header as it arrived.
 	Call      rpcrdma.Header
 	Procedure rpc.Procedure
+	// Args is the encoded arguments, without the bytes that wait in a Read chunk of their own. It must not be changed.
+	Args []byte
 
 	inner *svcrdma.Exchange
 }
@@ -42,7 +45,7 @@ type Reply struct {
 	Raw []byte
 }
 
-func (c *Config) intercept() func(*svcrdma.Exchange) {
+func (c *Config) intercept(address string) func(*svcrdma.Exchange) {
 	if c.Intercept == nil {
 		return nil
 	}
@@ -50,8 +53,9 @@ func (c *Config) intercept() func(*svcrdma.Exchange) {
 		const beforeProgram = 12 // XID, message type and RPC version.
 		d := xdr.NewDecoder(inner.Message)
 		d.Fixed(beforeProgram)
+		_, args, _ := rpcmsg.ParseCall(inner.Message) // Run deals with a malformed header.
 		c.Intercept(&Exchange{
-			Context: inner.Context, Peer: inner.Peer, Call: inner.Header, inner: inner,
+			Context: inner.Context, Peer: inner.Peer, Address: address, Args: args, Call: inner.Header, inner: inner,
 			Procedure: rpc.Procedure{Program: d.Uint32(), Version: d.Uint32(), Number: d.Uint32()},
 		})
 	}
@@ -66,6 +70,10 @@ func (x *Exchange) Run() *Reply {
 	}
 	return &Reply{Header: header, Body: body, Invalidate: invalidate}
 }
+
+// Message returns the RPC reply that Run has made, however it will travel, without the bytes of a READ or other bulk
+// result. It must not be changed.
+func (x *Exchange) Message() []byte { return x.inner.ReplyMessage() }
 
 // Send sends reply, however large or wrong it is.
 func (x *Exchange) Send(reply *Reply) {

@@ -36,7 +36,7 @@ func (s *Server) ListenRDMA(device verbs.Device, address string) (bound string, 
 	config := svcrdma.Config{
 		Device: device, Dispatcher: s.dispatcher,
 		Credits: s.config.Credits, Inline: s.config.Inline, MaxPayload: s.config.MaxPayload,
-		Quirks: quirks[s.config.Personality], Intercept: s.config.intercept(), ImmediateCalls: &s.immediate,
+		Quirks: quirks[s.config.Personality], Intercept: s.config.intercept(listener.Addr()), ImmediateCalls: &s.immediate,
 	}
 	return s.listen("rdma", listener.Addr(), listener, func() (incoming, error) {
 		request, err := listener.Next()

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs4"
+	"github.com/nfsrdma/nfsrdma/internal/wire/rpcmsg"
 	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
 	"github.com/nfsrdma/nfsrdma/rpcrdma"
 	"github.com/nfsrdma/nfsrdma/sim/server/internal/block"
@@ -65,7 +67,7 @@ func cutChunk(reads []rpcrdma.ReadSegment) (chunk, rest []rpcrdma.ReadSegment) {
 // assemble returns the RPC message with its Read chunks in place.
 func (w *worker) assemble(inline []byte) (message []byte, err error) {
 	reads := w.header.Reads
-	if w.Quirks.AppendReads {
+	if w.Quirks.AppendReads && !isCompound(inline) {
 		for i := range reads {
 			reads[i].Position = uint32(len(inline)) &^ 3 // A position is a multiple of 4.
 		}
@@ -83,6 +85,13 @@ func (w *worker) assemble(inline []byte) (message []byte, err error) {
 		return inline, nil
 	}
 	return w.pull(inline, reads)
+}
+
+// isCompound reports whether a call is of NFS version 4. There ganesha takes a WRITE's data from the appended chunk and
+// then goes back to the inline bytes, which has the effect of honouring the position.
+func isCompound(message []byte) bool {
+	h, _, _ := rpcmsg.ParseCall(message)
+	return h.Program == nfs4.Program && h.Version == nfs4.Version
 }
 
 // assembledSize returns the size of a message that has inline bytes besides its chunks.

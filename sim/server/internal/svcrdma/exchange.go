@@ -72,6 +72,9 @@ func (x *Exchange) Run() (header rpcrdma.Header, body []byte, invalidate verbs.K
 	return w.reply.header, slices.Concat(w.reply.inline...), w.reply.invalidate, true
 }
 
+// ReplyMessage returns the RPC reply that Run has made, without its bulk result.
+func (x *Exchange) ReplyMessage() []byte { return x.w.call.Reply }
+
 // Send posts message behind the RDMA Writes that are prepared, and waits for it.
 func (x *Exchange) Send(message []byte, invalidate verbs.Key) {
 	x.repostReceive()

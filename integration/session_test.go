@@ -1,0 +1,203 @@
+package integration
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"os"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/nfsrdma/nfsrdma"
+	"github.com/nfsrdma/nfsrdma/nfs"
+	"github.com/nfsrdma/nfsrdma/sim/harness"
+	"github.com/nfsrdma/nfsrdma/sim/server"
+)
+
+const sessionLease, sessionGrace = 20 * time.Second, 15 * time.Second
+
+// inSession runs test on a fake clock. At its end the harness checks that the closed client has left nothing on the server.
+func inSession(t *testing.T, name string, version nfs.Version, test func(*testing.T, *harness.Harness)) {
+	t.Run(name, func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			test(t, harness.New(t, harness.Config{
+				Options: nfsrdma.Options{Version: version, WriteSize: clusterBlock, Timeout: time.Second, Connections: 2},
+				Server:  server.Config{Lease: sessionLease, Grace: sessionGrace, FullGrace: true, Slots: 8}, Parallel: true,
+			}))
+		})
+	})
+}
+
+func TestWriterWithOpenFilesOutlivesTheServersState(t *testing.T) {
+	const files, rounds, blocks = 3, 4, 8
+	at := func(fault harness.Fault, operation string) func(*harness.Harness) {
+		return func(h *harness.Harness) { h.Inject(fault, harness.Trigger{Procedure: operation}) }
+	}
+	for name, lose := range map[string]func(*harness.Harness){
+		"a reboot between calls":            func(h *harness.Harness) { h.Server.Reboot() },
+		"a reboot at a WRITE":               at(harness.Reboot(), "WRITE"),
+		"a reboot at a COMMIT":              at(harness.Reboot(), "COMMIT"),
+		"a slow reboot":                     at(harness.SlowReboot(2*sessionGrace), "WRITE"),
+		"an expiry at a WRITE":              at(harness.ExpireLease(), "WRITE"),
+		"a silence that outlasts the lease": at(harness.SilenceNode(2*sessionLease), "WRITE"),
+		"a reboot during the reclaim": func(h *harness.Harness) {
+			h.Inject(harness.Reboot(), harness.Trigger{Procedure: "OPEN", Skip: 1})
+			h.Server.Reboot()
+		},
+	} {
+		for _, version := range []nfs.Version{nfs.Version41, nfs.Version42} {
+			inSession(t, fmt.Sprint(version, " ", name), version, func(t *testing.T, h *harness.Harness) {
+				var open [files]*nfs.File
+				for i := range open {
+					var err error
+					open[i], err = h.Client().Create(t.Context(), fmt.Sprint(i))
+					require.NoError(t, err)
+				}
+				for round := range rounds {
+					for i, f := range open {
+						_, err := f.Write(blocksOf(i, (round+1)*blocks)[round*blocks*clusterBlock:])
+						require.NoError(t, err)
+						if i == 0 {
+							synctest.Wait() // The server has unstable data to lose.
+							lose(h)
+						}
+					}
+					for _, f := range open {
+						require.NoError(t, f.Sync())
+					}
+				}
+				stats := h.Server.Stats()
+				assert.Greater(t, stats.Operations["RECLAIM_COMPLETE"], uint64(rounds), "each round loses the session")
+				assert.Equal(t, []int{1, 1}, []int{stats.Clients, stats.Sessions})
+
+				h.Server.Reboot() // Only what is stable is left.
+				for i, f := range open {
+					got, err := h.Client().ReadFile(t.Context(), fmt.Sprint(i))
+					require.NoError(t, err)
+					assert.Equal(t, blocksOf(i, rounds*blocks), got)
+					require.NoError(t, f.Close())
+				}
+			})
+		}
+	}
+}
+
+func TestIdleClientKeepsItsLeaseAndReclaimsInTime(t *testing.T) {
+	inSession(t, "", nfs.Version4, func(t *testing.T, h *harness.Harness) {
+		f, err := h.Client().Create(t.Context(), "file")
+		require.NoError(t, err)
+		defer f.Close()
+		time.Sleep(10 * sessionLease)
+		assert.EqualValues(t, 1, h.Server.Stats().Operations["CREATE_SESSION"])
+		h.Server.Reboot()
+		time.Sleep(sessionGrace)
+		assert.Equal(t, 1, h.Server.Stats().Opens)
+	})
+}
+
+func TestChangesOfNamesRunOnceInASession(t *testing.T) {
+	for _, fault := range []harness.Fault{
+		harness.DropReply(), harness.CutBeforeReply(), harness.CutBeforeCall(), harness.DelayCall(3 * time.Second),
+		harness.DelayReply(3 * time.Second), harness.WrongXID(), harness.RefuseNode(3 * time.Second), harness.SilenceNode(4 * time.Second),
+	} {
+		inSession(t, fault.String(), nfs.Version4, func(t *testing.T, h *harness.Harness) {
+			c, ctx := h.Client(), t.Context()
+			once := func(operation string, change func() error) {
+				before := h.Server.Stats().Operations[operation]
+				rule := h.Inject(fault, harness.Trigger{Procedure: operation})
+				require.NoError(t, change(), operation)
+				time.Sleep(5 * time.Second) // Any try that is still held has its turn.
+				assert.Equal(t, 1, rule.Fired(), operation)
+				assert.Equal(t, before+1, h.Server.Stats().Operations[operation], operation)
+			}
+			once("OPEN", func() error {
+				f, err := c.OpenFile(ctx, "a", os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+				if err != nil {
+					return err
+				}
+				return f.Close()
+			})
+			once("RENAME", func() error { return c.Rename(ctx, "a", "b") })
+			once("LINK", func() error { return c.Link(ctx, "b", "c") })
+			once("REMOVE", func() error { return c.Remove(ctx, "b") })
+			once("CREATE", func() error { return c.Mkdir(ctx, "d", 0o755) })
+			assert.Empty(t, h.Reruns())
+		})
+	}
+}
+
+func TestExclusiveCreateKnowsItsOwnFileAfterAReboot(t *testing.T) {
+	inSession(t, "", nfs.Version4, func(t *testing.T, h *harness.Harness) {
+		h.Inject(harness.SlowReboot(time.Second), harness.Trigger{Procedure: "OPEN"})
+		const flag = os.O_WRONLY | os.O_CREATE | os.O_EXCL
+		f, err := h.Client().OpenFile(t.Context(), "file", flag, 0o644)
+		require.NoError(t, err)
+		require.NoError(t, f.Close())
+		assert.Equal(t, []harness.Rerun{{Procedure: "OPEN", Cause: harness.Rebooted}}, h.Reruns())
+		_, err = h.Client().OpenFile(t.Context(), "file", flag, 0o644)
+		assert.ErrorIs(t, err, fs.ErrExist)
+	})
+}
+
+func TestCancelledOpenLeavesNoState(t *testing.T) {
+	opens := map[string]func(context.Context, *nfs.Client) error{
+		"Open": func(ctx context.Context, c *nfs.Client) error {
+			_, err := c.Open(ctx, "old")
+			return err
+		},
+		"Create": func(ctx context.Context, c *nfs.Client) error {
+			_, err := c.Create(ctx, "new")
+			return err
+		},
+		"WriteFile": func(ctx context.Context, c *nfs.Client) error { return c.WriteFile(ctx, "new", blocksOf(0, 1), 0o644) },
+	}
+	for _, fault := range []harness.Fault{
+		harness.DropCall(), harness.DropReply(), harness.DelayCall(time.Second / 2), harness.DelayReply(time.Second / 2),
+		harness.RefuseNode(time.Second),
+	} {
+		for name, open := range opens {
+			inSession(t, fmt.Sprint(name, " ", fault), nfs.Version4, func(t *testing.T, h *harness.Harness) {
+				require.NoError(t, h.Client().WriteFile(t.Context(), "old", nil, 0o644))
+				cancelOne := func() {
+					rule := h.Inject(fault, harness.Trigger{Procedure: "OPEN"})
+					ctx, cancel := context.WithTimeout(t.Context(), time.Second/10)
+					defer cancel()
+					require.ErrorIs(t, open(ctx, h.Client()), context.DeadlineExceeded)
+					require.Equal(t, 1, rule.Fired())
+				}
+				for range 10 { // More than there are slots.
+					cancelOne()
+					time.Sleep(5 * time.Second)
+					require.Zero(t, h.Server.Stats().Opens)
+					_ = h.Client().Remove(t.Context(), "new") // It may or may not have been made.
+				}
+				assert.EqualValues(t, 1, h.Server.Stats().Operations["CREATE_SESSION"])
+
+				cancelOne() // Close has to wait for this one to be settled.
+				require.NoError(t, h.Client().Close())
+				stats := h.Server.Stats()
+				assert.Zero(t, stats.Clients+stats.Sessions+stats.Opens)
+			})
+		}
+	}
+}
+
+func TestCloseReleasesFilesThatAreStillOpen(t *testing.T) {
+	inSession(t, "", nfs.Version4, func(t *testing.T, h *harness.Harness) {
+		for i := range 20 {
+			_, err := h.Client().Create(t.Context(), fmt.Sprint(i))
+			require.NoError(t, err)
+		}
+		require.Equal(t, 20, h.Server.Stats().Opens)
+		for _, operation := range []string{"CLOSE", "DESTROY_SESSION", "DESTROY_CLIENTID"} {
+			h.Inject(harness.CutBeforeReply(), harness.Trigger{Procedure: operation})
+		}
+		require.NoError(t, h.Client().Close())
+		stats := h.Server.Stats()
+		assert.Zero(t, stats.Clients+stats.Sessions+stats.Opens)
+	})
+}
