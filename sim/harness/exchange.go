@@ -15,7 +15,7 @@ type Exchange struct {
 	Node     *Node
 	harness  *Harness
 	ledger   *ledger
-	compound compound
+	compound *compound
 }
 
 // AtServer makes a fault of your own: play does with a call whatever it likes. It may wait, but must return when the
@@ -53,7 +53,7 @@ func (f Fault) needing(needs func(*server.Exchange) bool) Fault {
 // intercept takes the calls of a node. It checks each call, and then serves it or hands it to a fault.
 func (n *Node) intercept(inner *server.Exchange) {
 	h := n.harness
-	x := &Exchange{Exchange: inner, Node: n, harness: h, ledger: h.wire.arrive(inner, n), compound: compoundOf(inner)}
+	x := &Exchange{Exchange: inner, Node: n, harness: h, ledger: h.wire.arrive(inner, n), compound: new(compoundOf(inner))}
 	if n.refusing() { // A dial that was under way when the refusal began can have got through.
 		x.Disconnect()
 	} else if fault := h.script.next(faultPoint{site: siteCall, exchange: inner, node: n}); fault.play != nil {

@@ -151,7 +151,9 @@ func New(t T, config Config) *Harness {
 // With one node that is 127.0.0.1.
 func (h *Harness) Options() nfsrdma.Options { return h.options }
 
-func (h *Harness) version4() bool { return h.options.Version != "" && h.options.Version != nfs.Version3 }
+func (h *Harness) version4() bool {
+	return h.options.Version != "" && h.options.Version != nfs.Version3
+}
 
 // Transport returns the harness's transport, which it dials on first use. It carries NFS, and any program that has
 // been given to the server's Handle. It is an [rpc.PathReporter].

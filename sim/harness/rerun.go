@@ -64,7 +64,7 @@ func (r *reruns) init(byPort bool) {
 
 // noteCompound is told of a call that the server has just run.
 func (r *reruns) noteCompound(x *Exchange) {
-	c := &x.compound
+	c := x.compound
 	if c.nameChange == 0 {
 		return
 	}
