@@ -1,4 +1,5 @@
-// Package nfs is an NFS version 3 client (RFC 1813) that is shaped like package os and runs on any [rpc.Transport].
+// Package nfs is a client of NFS versions 3 (RFC 1813), 4.1 (RFC 8881) and 4.2 (RFC 7862) that is shaped like package os
+// and runs on any [rpc.Transport].
 //
 // # Paths
 //
@@ -9,8 +10,9 @@
 //
 // # The cache
 //
-// By default names and attributes are not cached, so each name in a path costs a call. [Client.OpenRoot] and
-// [Client.OpenEntry] avoid that walk. With [Config.Cache], Stat, Lstat and Readlink, and the directories and links on
+// By default names and attributes are not cached, so with version 3 each name in a path costs a call. [Client.OpenRoot]
+// and [Client.OpenEntry] avoid that walk.
+// With [Config.Cache], Stat, Lstat and Readlink, and the directories and links on
 // the way to any file, may be as old as the cache's lifetimes. An open, a ReadFile or a change still checks the file
 // itself with the server. Listings and [Handles] always ask the server, rights are kept for each credential, and the
 // client's own changes show at once. The cache holds up to 131,072 files and no data, and starts again when it is full.
@@ -37,7 +39,7 @@
 // storage, and sends it again if the server restarts first. So check the error of [File.Close] or [File.Sync]: only
 // nil from one of them means that the data is safe. Another client sees the data from then on; this one, at once.
 //
-// A file that is removed while it is open gives ESTALE.
+// A file that is removed while it is open gives ESTALE, unless a server of version 4 keeps it until it is closed.
 //
 // # Limits
 //
