@@ -42,6 +42,9 @@ type Error struct {
 	Err     error
 	// Hint says what to try. It may be empty.
 	Hint string
+
+	// noMountd says that no MOUNT service answered.
+	noMountd bool
 }
 
 // Error returns one line, without control characters whatever the server or the user sent.

@@ -123,7 +123,7 @@ var failureCases = map[string]failureCase{
 func TestFailureNamesTheStageTheAddressAndWhatToTry(t *testing.T) {
 	for name, c := range failureCases {
 		t.Run(name, func(t *testing.T) {
-			s := newSite(t)
+			s := newSiteWith(t, server.Config{Versions: server.Version3}) // Version 4 would make up for MOUNT.
 			if c.arrange != nil {
 				c.arrange(s)
 			}

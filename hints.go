@@ -94,9 +94,9 @@ func version4Hint(err error, o *Options) string {
 	case status == nfs.Status(nfs4.ErrMinorVersMismatch):
 		return "the server speaks neither version 4.1 nor 4.2, and this client does not speak 4.0: turn on one of those, or 3"
 	case status == nfs.Status(nfs4.ErrWrongSec) && o.Security == SecurityNone:
-		return "the export does not take sec=none: mount with sec=sys, and allow that on the export"
+		return "mount with sec=sys, and allow that on the export"
 	case status == nfs.Status(nfs4.ErrWrongSec):
-		return "the export does not take sec=sys, and this client has no Kerberos: allow sec=sys on the export"
+		return "allow sec=sys on the export, since this client has no Kerberos"
 	case status == nfs.Status(nfs4.ErrMoved):
 		return "the path is a referral to another server, which this client does not follow: mount from that server"
 	case status == nfs.Status(nfs4.ErrAccess):

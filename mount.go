@@ -3,6 +3,7 @@ package nfsrdma
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"path"
@@ -11,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/nfsrdma/nfsrdma/internal/mountd"
+	"github.com/nfsrdma/nfsrdma/internal/transport/tcprpc"
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 	"github.com/nfsrdma/nfsrdma/nfs"
 	"github.com/nfsrdma/nfsrdma/rpc"
@@ -71,7 +73,7 @@ func (m *mounter) mount(ctx context.Context, text string) (client *nfs.Client, r
 	return client, cmp.Or(rest, "."), nil
 }
 
-// mountFromHost mounts with the version that the options name.
+// mountFromHost mounts with the version that the options name. Without one it takes 4 only if 3 is not to be had.
 func (m *mounter) mountFromHost(ctx context.Context, host, target string) (*nfs.Client, *Error) {
 	o := &m.options
 	if failed := m.env.prepareAddresses(ctx, host, o); failed != nil {
@@ -80,7 +82,37 @@ func (m *mounter) mountFromHost(ctx context.Context, host, target string) (*nfs.
 	if o.Version != "" && o.Version != nfs.Version3 {
 		return m.mountVersion4(ctx, host, target)
 	}
-	return m.mountVersion3(ctx, host, target)
+	client, failed3 := m.mountVersion3(ctx, host, target)
+	if failed3 == nil || o.Version != "" || ctx.Err() != nil || !lacksVersion3(failed3) {
+		return client, failed3
+	}
+	client, failed4 := m.mountVersion4(ctx, host, target)
+	if failed4 != nil {
+		return nil, bothFailed(ctx, failed3, failed4)
+	}
+	return client, nil
+}
+
+// lacksVersion3 reports whether MOUNT could not be reached, or the version was refused. A server that turns this client
+// away has version 3, and a reserved port that cannot be bound says nothing about the server.
+func lacksVersion3(failed *Error) bool {
+	_, refusedCredential := errors.AsType[*rpc.AuthError](failed)
+	return refusedProgram(failed) || failed.noMountd && !refusedCredential && !errors.Is(failed, tcprpc.ErrNoReservedPort)
+}
+
+// bothFailed returns the error of version 4 if the server speaks that, and else of version 3. Its hint tells of the other.
+func bothFailed(ctx context.Context, failed3, failed4 *Error) *Error {
+	failed, other := failed3, "version 4 failed too: "+failed4.Error()
+	switch {
+	case ctx.Err() != nil:
+		return failed4
+	case failed4.Stage == StageNFS:
+		failed, other = failed4, "version 3 failed first: "+failed3.Error()
+	case refusedProgram(failed3) && refusedProgram(failed4):
+		other = "there is no version in common, since 4 is refused too"
+	}
+	failed.Hint = strings.TrimPrefix(failed.Hint+"; "+other, "; ")
+	return failed
 }
 
 // mountVersion3 tries each address of host in turn. With RemotePorts there is one try, with any address for MOUNT.
@@ -150,6 +182,7 @@ func (r *pathResolver) askMountd(ctx context.Context, ask func(*mountd.Client) (
 	return eachAddress(ctx, r.env, host, false, func(ip netip.Addr) (*mountd.Mount, *Error) {
 		c, failed := r.env.dialMountd(ctx, ip, &r.options)
 		if failed != nil {
+			failed.noMountd = true
 			return nil, failed
 		}
 		defer c.Close()

@@ -5,15 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"sync/atomic"
 
 	"github.com/nfsrdma/nfsrdma/internal/nfs4client"
-	"github.com/nfsrdma/nfsrdma/internal/transport/redial"
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs4"
 	"github.com/nfsrdma/nfsrdma/nfs"
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
+
+var nullVersion4 = rpc.Procedure{Program: nfs4.Program, Version: nfs4.Version}
 
 // mountVersion4 needs only the port of NFS. It tries each address of host in turn, or all RemotePorts at once.
 func (m *mounter) mountVersion4(ctx context.Context, host, target string) (*nfs.Client, *Error) {
@@ -23,7 +25,9 @@ func (m *mounter) mountVersion4(ctx context.Context, host, target string) (*nfs.
 		return r.connectVersion4(ctx, target)
 	}
 	if len(o.RemotePorts) > 0 {
-		return try(o.RemotePorts[0])
+		named, _ := m.env.resolve(ctx, host, o.IPv6) // RemotePorts are enough without them.
+		at := slices.IndexFunc(o.RemotePorts, func(ip netip.Addr) bool { return slices.Contains(named, ip) })
+		return try(o.RemotePorts[max(at, 0)])
 	}
 	return eachAddress(ctx, m.env, host, o.IPv6, try)
 }
@@ -34,8 +38,16 @@ func (r *pathResolver) connectVersion4(ctx context.Context, target string) (_ *n
 	if config.Version == "" {
 		config.Version = nfs.Version4
 	}
-	null := rpc.Procedure{Program: nfs4.Program, Version: nfs4.Version}
-	if r.transport, failed = r.env.connect(ctx, r.address, null, o, sameServer(config.Credential)); failed != nil {
+	check := &serverCheck{credential: config.Credential}
+	if len(o.RemotePorts) > 1 {
+		check.askFirst(ctx, r.env, r.address, *o)
+	}
+	if r.transport, failed = r.env.connect(ctx, r.address, nullVersion4, o, check.admit); failed != nil {
+		if status, refused := errors.AsType[nfs4.Status](failed); refused {
+			failed.Stage, failed.Err, failed.Hint = StageNFS, nfs.Status(status), version4Hint(nfs.Status(status), o)
+		} else if refusedProgram(failed) {
+			failed.Hint = "check port=, and that the server has version 4 turned on for this transport, or try vers=3"
+		}
 		return nil, failed
 	}
 	config.Slots = creditsInAll(r.transport)
@@ -100,17 +112,34 @@ func closesExport(err error) bool {
 	return status == nfs.Status(nfs4.ErrWrongSec) || status == nfs.Status(nfs4.ErrMoved) || status == nfs.Status(nfs4.ErrPerm)
 }
 
-// sameServer returns a check that a connection leads to the server which answered first, since a session exists on only one.
-func sameServer(credential rpc.Credential) redial.AdmitFunc {
-	var first atomic.Pointer[string]
-	return func(ctx context.Context, roundTrip func(context.Context, *rpc.Call) (rpc.Result, error)) error {
-		server, err := nfs4client.Identify(ctx, roundTrip, credential)
-		if err != nil {
-			return err
-		}
-		if first.CompareAndSwap(nil, &server); server != *first.Load() {
-			return fmt.Errorf("it is another server: %.200s, not %.200s", server, *first.Load())
-		}
-		return nil
+// A serverCheck admits only connections to one server, since a session exists on only one.
+type serverCheck struct {
+	credential rpc.Credential
+	// first is the identity of the server that answered first.
+	first atomic.Pointer[string]
+}
+
+func (s *serverCheck) admit(ctx context.Context, roundTrip func(context.Context, *rpc.Call) (rpc.Result, error)) error {
+	server, err := nfs4client.Identify(ctx, roundTrip, s.credential)
+	if err != nil {
+		return err
+	}
+	if s.first.CompareAndSwap(nil, &server); server != *s.first.Load() {
+		return fmt.Errorf("it is another server: %.200s, not %.200s", server, *s.first.Load())
+	}
+	return nil
+}
+
+// askFirst gives the server at address a head start, so that a race does not decide which server is mounted.
+func (s *serverCheck) askFirst(ctx context.Context, e *environment, address netip.AddrPort, o Options) {
+	ctx, cancel := context.WithTimeout(ctx, e.optionalLimit)
+	defer cancel()
+	if at := slices.Index(o.RemotePorts, address.Addr()); len(o.LocalPorts) > 0 {
+		o.LocalPorts = []netip.Addr{o.LocalPorts[at%len(o.LocalPorts)]}
+	}
+	o.RemotePorts, o.Connections, o.Logger = nil, 1, nil
+	if t, failed := e.connect(ctx, address, nullVersion4, &o, nil); failed == nil {
+		_ = s.admit(ctx, t.RoundTrip) // A failure shows when the address is dialled with the others.
+		_ = t.Close()
 	}
 }

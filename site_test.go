@@ -38,9 +38,11 @@ type site struct {
 	env    *environment
 }
 
-func newSite(t *testing.T) *site {
+func newSite(t *testing.T) *site { return newSiteWith(t, server.Config{}) }
+
+func newSiteWith(t *testing.T, config server.Config) *site {
 	t.Helper()
-	s := &site{t: t, server: server.New(server.Config{}), env: standardEnvironment()}
+	s := &site{t: t, server: server.New(config), env: standardEnvironment()}
 	device := hca.New(hca.Config{})
 	t.Cleanup(func() {
 		assert.NoError(t, s.server.Close())

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"strconv"
 	"sync"
 	"time"
 
@@ -37,7 +38,19 @@ type Volume struct {
 
 // Mount mounts source as [nfsrdma.Mount] does. The Target's calls carry the credential of that mount, unless ctx has
 // one from [nfs.WithCredential], and its cache of directories is off. Otherwise ctx bounds only the mounting.
+// The library speaks only NFS version 3, so version 4 is neither tried nor accepted.
 func Mount(ctx context.Context, source string, options nfsrdma.Options) (*Volume, error) {
+	if options.Version == "" {
+		options.Version = nfs.Version3
+	}
+	// Any fault in the source is left for nfsrdma.Mount to report.
+	if all, err := withURLOptions(source, options); err == nil && all.Version != nfs.Version3 {
+		return nil, &nfsrdma.Error{
+			Stage: nfsrdma.StageOption, Subject: strconv.Quote("vers=" + string(all.Version)),
+			Err:  errors.New("go-nfs-client speaks only NFS version 3"),
+			Hint: "leave out vers=, or use nfsrdma.Mount for version 4",
+		}
+	}
 	client, err := nfsrdma.Mount(ctx, source, options)
 	if err != nil {
 		return nil, err
@@ -53,7 +66,7 @@ func Mount(ctx context.Context, source string, options nfsrdma.Options) (*Volume
 func (v *Volume) attach(ctx context.Context, source string, options nfsrdma.Options) error {
 	ctx, cancel := context.WithTimeout(ctx, attachLimit)
 	defer cancel()
-	readOnly, err := isReadOnly(source, options)
+	options, err := withURLOptions(source, options)
 	if err != nil {
 		return err
 	}
@@ -68,7 +81,7 @@ func (v *Volume) attach(ctx context.Context, source string, options nfsrdma.Opti
 		return err
 	}
 	logger := cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
-	r := &relay{transport: v.client.Transport(), readOnly: readOnly, logger: logger}
+	r := &relay{transport: v.client.Transport(), readOnly: options.ReadOnly, logger: logger}
 	r.readSize, r.writeSize = v.client.Sizes()
 	v.bridge = startBridge(conn, r, gorpc.DefaultReadTimeout)
 
@@ -81,13 +94,13 @@ func (v *Volume) attach(ctx context.Context, source string, options nfsrdma.Opti
 	return err
 }
 
-// isReadOnly reports whether the mount is read-only. A URL's ro or rw overrides options, as in [nfsrdma.Mount].
-func isReadOnly(source string, options nfsrdma.Options) (bool, error) {
+// withURLOptions lets the options in source override the others, as [nfsrdma.Mount] does.
+func withURLOptions(source string, options nfsrdma.Options) (nfsrdma.Options, error) {
 	s, err := nfsrdma.ParseSource(source)
 	if err == nil {
 		err = options.Apply(s.Options)
 	}
-	return options.ReadOnly, err
+	return options, err
 }
 
 // Transport returns the transport that carries the calls, such as for [nfsrdma.StatsOf].

@@ -192,3 +192,12 @@ func TestContextEndsAMountThatHangsInTheLibrary(t *testing.T) {
 	_, err := Mount(ctx, source, options)
 	assert.ErrorIs(t, err, context.Canceled)
 }
+
+func TestVersion4IsRefusedByName(t *testing.T) {
+	_, options := serve(t, nfsrdma.Options{})
+	_, err := Mount(t.Context(), "nfs://127.0.0.1/export?vers=4.1", options)
+	require.ErrorContains(t, err, `"vers=4.1": go-nfs-client speaks only NFS version 3`)
+	options.Version = "4"
+	_, err = Mount(t.Context(), source, options)
+	require.ErrorContains(t, err, `"vers=4": go-nfs-client speaks only NFS version 3`)
+}

@@ -79,6 +79,7 @@ func demoRows(r demo.Result) [][2]string {
 	count := func(n uint64) string { return strconv.FormatUint(n, 10) }
 	return [][2]string{
 		{"Mode", r.Mode.String()},
+		{"NFS version", string(r.Version)},
 		{"Calls", count(r.Calls)},
 		{"Inline calls", count(r.InlineCalls)},
 		{"Read chunks", count(r.ReadChunks)},

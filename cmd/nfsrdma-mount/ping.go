@@ -14,6 +14,8 @@ import (
 	"github.com/nfsrdma/nfsrdma"
 	"github.com/nfsrdma/nfsrdma/internal/transport/plaincall"
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs4"
+	"github.com/nfsrdma/nfsrdma/nfs"
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
 
@@ -21,8 +23,9 @@ import (
 const pingTimeout = 5 * time.Second
 
 type pingReport struct {
-	Address string `json:"address"`
-	Proto   string `json:"proto"`
+	Address string      `json:"address"`
+	Proto   string      `json:"proto"`
+	Version nfs.Version `json:"version"`
 
 	Device             string `json:"device,omitempty"`
 	Mode               string `json:"mode,omitempty"`
@@ -76,19 +79,19 @@ func withColon(operand string) string {
 func (a *app) ping(ctx context.Context, operand string, count int) (*pingReport, error) {
 	e, err := a.endpoint(operand)
 	if err == nil && e.source.Path != "/" {
-		err = a.checkExists(ctx, operand)
+		e.options.Version, err = a.checkExists(ctx, operand)
 	}
 	if err != nil {
 		return nil, err
 	}
-	t, err := nfsrdma.Dial(ctx, e.source.Host, nfs3.Program, nfs3.Version, e.options)
+	t, version, err := e.dial(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = t.Close() }()
-	report := &pingReport{Address: e.address(), Proto: string(nfsrdma.TCP)}
+	report := &pingReport{Address: e.address(), Proto: string(nfsrdma.TCP), Version: version}
 	for range count {
-		took, err := timeNull(ctx, t)
+		took, err := timeNull(ctx, t, version)
 		if err != nil {
 			return nil, fmt.Errorf("NULL call %d to %s: %w", report.Calls+1, report.Address, err)
 		}
@@ -106,22 +109,60 @@ func (a *app) ping(ctx context.Context, operand string, count int) (*pingReport,
 	return report, nil
 }
 
-func (a *app) checkExists(ctx context.Context, operand string) error {
-	return a.withRemote(ctx, operand, func(remote remoteOperand) error {
+// dial connects without MOUNT, with version 3 unless another is named or the server refuses it.
+func (e endpoint) dial(ctx context.Context) (rpc.Transport, nfs.Version, error) {
+	named := e.options.Version
+	var err3 error
+	if named == "" || named == nfs.Version3 {
+		t, err := nfsrdma.Dial(ctx, e.source.Host, nfs3.Program, nfs3.Version, e.options)
+		if _, refused := errors.AsType[*rpc.AcceptError](err); !refused || named != "" {
+			return t, nfs.Version3, err
+		}
+		e.options.Version, err3 = nfs.Version4, err
+	}
+	version, err := e.minorVersion(ctx)
+	if err != nil && err3 != nil {
+		err = fmt.Errorf("%w; version 4 failed too: %w", err3, err)
+	}
+	if err != nil {
+		return nil, "", err
+	}
+	t, err := nfsrdma.Dial(ctx, e.source.Host, nfs4.Program, nfs4.Version, e.options)
+	return t, version, err
+}
+
+// minorVersion mounts the server's root, because NULL is the same in all minor versions.
+func (e endpoint) minorVersion(ctx context.Context) (nfs.Version, error) {
+	client, err := nfsrdma.Mount(ctx, nfsrdma.Source{Host: e.source.Host}.String(), e.options)
+	if err != nil {
+		return "", err
+	}
+	return client.Version(), client.Close()
+}
+
+// checkExists returns the version with which it found the operand.
+func (a *app) checkExists(ctx context.Context, operand string) (version nfs.Version, _ error) {
+	err := a.withRemote(ctx, operand, func(remote remoteOperand) error {
 		ctx, cancel := context.WithTimeout(ctx, pingTimeout)
 		defer cancel()
 		if _, err := remote.client.Lstat(ctx, remote.name); err != nil {
 			return cannot("access", operand, err)
 		}
+		version = remote.client.Version()
 		return nil
 	})
+	return version, err
 }
 
-func timeNull(ctx context.Context, t rpc.Transport) (time.Duration, error) {
+func timeNull(ctx context.Context, t rpc.Transport, version nfs.Version) (time.Duration, error) {
+	number := uint32(nfs4.Version)
+	if version == nfs.Version3 {
+		number = nfs3.Version
+	}
 	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
 	defer cancel()
 	start := time.Now()
-	err := plaincall.Null(ctx, nfs3.Program, nfs3.Version, t.RoundTrip)
+	err := plaincall.Null(ctx, nfs3.Program, number, t.RoundTrip)
 	if errors.Is(err, context.DeadlineExceeded) {
 		return 0, fmt.Errorf("no answer in %v", pingTimeout)
 	}
@@ -142,6 +183,7 @@ func (a *app) printPing(r *pingReport) error {
 		return a.printJSON(r)
 	}
 	a.printLine("Address      %s (%s)", r.Address, r.Proto)
+	a.printLine("Version      %s", r.Version)
 	if r.Device != "" {
 		a.printLine("Device       %s", r.Device)
 		a.printLine("Mode         %s, with %s invalidation", r.Mode, invalidation(r.RemoteInvalidation))

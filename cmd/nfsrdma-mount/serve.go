@@ -11,6 +11,7 @@ import (
 
 	"github.com/nfsrdma/nfsrdma/cmd/nfsrdma-mount/internal/display"
 	"github.com/nfsrdma/nfsrdma/cmd/nfsrdma-mount/internal/embedded"
+	"github.com/nfsrdma/nfsrdma/nfs"
 	"github.com/nfsrdma/nfsrdma/sim/server"
 )
 
@@ -19,6 +20,12 @@ const (
 	defaultTCPPort   = 2049
 	defaultMountPort = 20048
 )
+
+// servedVersions is what vers= limits the server to. Without that option it serves all.
+var servedVersions = map[nfs.Version]server.Versions{
+	nfs.Version3: server.Version3, nfs.Version4: server.Version41 | server.Version42,
+	nfs.Version41: server.Version41, nfs.Version42: server.Version42,
+}
 
 func (a *app) serveCommand() *cobra.Command {
 	var config embedded.Config
@@ -29,6 +36,7 @@ func (a *app) serveCommand() *cobra.Command {
 		Args:  operands(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			config.MaxBytes, config.CRC = int64(size), a.options.CRC
+			config.Versions = servedVersions[a.options.Version]
 			return a.serve(cmd.Context(), config)
 		},
 	}

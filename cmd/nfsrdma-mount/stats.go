@@ -22,6 +22,7 @@ type mountReport struct {
 	Dir       string        `json:"dir"`
 	PID       int           `json:"pid"`
 	Proto     nfsrdma.Proto `json:"proto"`
+	Version   nfs.Version   `json:"version"`
 	ReadSize  int           `json:"rsize"`
 	WriteSize int           `json:"wsize"`
 	// Transport is nil over TCP.
@@ -32,6 +33,7 @@ type mountReport struct {
 
 func (r mountRequest) report(client *nfs.Client) *mountReport {
 	report := &mountReport{Source: r.operand, Dir: r.dir, PID: os.Getpid(), Proto: nfsrdma.TCP, Stats: client.Stats()}
+	report.Version = client.Version()
 	report.ReadSize, report.WriteSize = client.Sizes()
 	if stats, ok := nfsrdma.StatsOf(client.Transport()); ok {
 		report.Proto, report.Transport = nfsrdma.RDMA, &stats
@@ -59,6 +61,9 @@ func readReport(dir string) (*mountReport, error) {
 // summary returns the negotiated settings in the syntax of mount options.
 func (r *mountReport) summary() string {
 	text := fmt.Sprintf("proto=%s,rsize=%d,wsize=%d", r.Proto, r.ReadSize, r.WriteSize)
+	if r.Version != nfs.Version3 {
+		text += ",vers=" + string(r.Version)
+	}
 	if t := r.Transport; t != nil {
 		text += fmt.Sprintf(",device=%s,memreg=%v", t.Device, t.Mode)
 	}
@@ -89,6 +94,7 @@ func (a *app) statsCommand() *cobra.Command {
 
 func (a *app) printReport(r *mountReport) {
 	a.printLine("Mount          %s on %s, process %d", r.Source, r.Dir, r.PID)
+	a.printLine("Version        %s", r.Version)
 	a.printLine("Transport      %s, rsize %d, wsize %d", r.Proto, r.ReadSize, r.WriteSize)
 	if r.Transport != nil {
 		a.printTransport(r.Transport)
@@ -96,11 +102,14 @@ func (a *app) printReport(r *mountReport) {
 	for _, p := range r.Paths {
 		a.printLine("Path           %s", describePath(p))
 	}
-	const row = "%-12s %10v %8v %10v %10v"
+	row, heading := "%-12s %10v %8v %10v %10v", "Procedure"
+	if len(r.Operations) > 0 {
+		row, heading = "%-16s %10v %8v %10v %10v", "Operation"
+	}
 	milliseconds := func(d time.Duration) string { return fmt.Sprintf("%.3f", d.Seconds()*1000) }
 	a.printLine("")
-	a.printLine(row, "Procedure", "Calls", "Errors", "Mean ms", "Max ms")
-	for _, p := range slices.Concat(r.Procedures, r.ACLProcedures) {
+	a.printLine(row, heading, "Calls", "Errors", "Mean ms", "Max ms")
+	for _, p := range slices.Concat(r.Procedures, r.ACLProcedures, r.Operations) {
 		if p.Calls > 0 {
 			a.printLine(row, p.Name, p.Calls, p.Errors, milliseconds(p.MeanLatency), milliseconds(p.MaxLatency))
 		}

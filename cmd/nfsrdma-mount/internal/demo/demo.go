@@ -14,6 +14,7 @@ import (
 	"github.com/nfsrdma/nfsrdma"
 	"github.com/nfsrdma/nfsrdma/cmd/nfsrdma-mount/internal/copier"
 	"github.com/nfsrdma/nfsrdma/cmd/nfsrdma-mount/internal/embedded"
+	"github.com/nfsrdma/nfsrdma/nfs"
 	"github.com/nfsrdma/nfsrdma/sim/server"
 	"github.com/nfsrdma/nfsrdma/xprt"
 )
@@ -34,6 +35,7 @@ type Demo struct {
 // A Result describes a round trip that brought back the same bytes.
 type Result struct {
 	xprt.Stats
+	Version   nfs.Version
 	Out, Back time.Duration
 }
 
@@ -87,6 +89,7 @@ func (d *Demo) RoundTrip(ctx context.Context, c copier.Copier, options nfsrdma.O
 	if result.Back, err = d.copyBack(ctx, c, remote); err != nil {
 		return Result{}, err
 	}
+	result.Version = client.Version()
 	result.Stats, _ = nfsrdma.StatsOf(client.Transport())
 	return result, nil
 }

@@ -20,6 +20,8 @@ type Config struct {
 	MaxBytes int64
 	// CRC asks for MPA CRCs.
 	CRC bool
+	// Versions are those of NFS that are served. The default is all.
+	Versions server.Versions
 }
 
 // A Server is a running server, and the addresses that it is bound to.
@@ -33,7 +35,7 @@ type Server struct {
 // Start serves an empty export in the background.
 func Start(config Config) (*Server, error) {
 	s := &Server{
-		server: server.New(server.Config{MaxBytes: config.MaxBytes}),
+		server: server.New(server.Config{MaxBytes: config.MaxBytes, Versions: config.Versions}),
 		device: hca.New(hca.Config{CRC: config.CRC}),
 	}
 	listenRDMA := func(address string) (string, error) { return s.server.ListenRDMA(s.device, address) }
