@@ -281,7 +281,10 @@ var fuzzedCalls = []func(ctx context.Context, c *Client) error{
 	func(ctx context.Context, c *Client) error { _, err := c.Stat(ctx, "d/f"); return err },
 	func(ctx context.Context, c *Client) error { _, err := c.ReadFile(ctx, "d/f"); return err },
 	func(ctx context.Context, c *Client) error { return c.WriteFile(ctx, "d/f", []byte("new"), 0o644) },
-	func(ctx context.Context, c *Client) error { _, err := c.Handles().ReadDir(ctx, c.root, Cursor{}); return err },
+	func(ctx context.Context, c *Client) error {
+		_, err := c.Handles().ReadDir(ctx, c.root, Cursor{})
+		return err
+	},
 	func(ctx context.Context, c *Client) error { _, err := c.Handles().FSInfo(ctx, c.root); return err },
 	func(ctx context.Context, c *Client) error { return c.Mkdir(ctx, "e", 0o755) },
 	func(ctx context.Context, c *Client) error {
