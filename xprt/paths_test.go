@@ -381,6 +381,21 @@ func TestLogCallsOnlyAPathDownThatIs(t *testing.T) {
 	}
 }
 
+func TestLogShowsAPathThatFailsAgain(t *testing.T) {
+	inBubble(t, reg.FRMR, func(t *testing.T, config harness.Config) {
+		log := logTo(&config)
+		h := newCluster(t, config, 2)
+		h.Transport()
+		for range 3 {
+			restore := h.Nodes[0].Refuse()
+			time.Sleep(8 * time.Second)
+			restore()
+			time.Sleep(2 * time.Second)
+		}
+		assert.Equal(t, [2]int{3, 3}, [2]int{log.count("path down"), log.count("path up")})
+	})
+}
+
 func TestSparesThatFailDoNotFloodTheLog(t *testing.T) {
 	inBubble(t, reg.FRMR, func(t *testing.T, config harness.Config) {
 		config.Options.Connections = 1

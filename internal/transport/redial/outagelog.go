@@ -13,6 +13,8 @@ const outageLogInterval = time.Minute
 type outageLog struct {
 	logger                 *slog.Logger
 	downMessage, upMessage string
+	// afterUp, unless it is zero, takes the place of outageLogInterval once the log has said that it is back.
+	afterUp time.Duration
 
 	mu       sync.Mutex
 	warnedAt time.Time
@@ -22,7 +24,11 @@ type outageLog struct {
 func (o *outageLog) down(cause error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.warnedAt.IsZero() || time.Since(o.warnedAt) >= outageLogInterval {
+	interval := outageLogInterval
+	if !o.warned && o.afterUp > 0 {
+		interval = o.afterUp
+	}
+	if o.warnedAt.IsZero() || time.Since(o.warnedAt) >= interval {
 		o.warnedAt, o.warned = time.Now(), true
 		o.logger.Warn(o.downMessage, "cause", cause)
 	}

@@ -4,9 +4,13 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
+
+// pathRelogInterval is short, because nothing else in the log would show that a path which was back has failed again.
+const pathRelogInterval = 5 * time.Second
 
 // A path is an [rpc.Path], and what is known of it.
 type path struct {
@@ -66,7 +70,7 @@ func (t *Transport) assignPaths() {
 		logger := t.config.Logger.With("path", p.String())
 		t.paths = append(t.paths, &path{
 			Path: p, server: servers[p.Server],
-			outages:  outageLog{logger: logger, downMessage: "path down, still trying", upMessage: "path up"},
+			outages:  outageLog{logger: logger, downMessage: "path down, still trying", upMessage: "path up", afterUp: pathRelogInterval},
 			refusals: outageLog{logger: logger, downMessage: "path left out, still trying", upMessage: "path taken in"},
 		})
 	}
