@@ -40,8 +40,10 @@ func TestMeterCountsArrivalsAndADrainingBacklog(t *testing.T) {
 	var vector Vector
 	backlog := int64(0)
 	require.NoError(t, raw.Control(func(fd uintptr) {
-		for n := 0; err == nil; backlog += int64(n) {
+		for err == nil {
+			var n int
 			n, err = vector.Write(fd, [][]byte{make([]byte, 1<<20)})
+			backlog += int64(n)
 		}
 	}))
 	require.ErrorIs(t, err, ErrNotReady)
