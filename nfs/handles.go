@@ -332,6 +332,16 @@ func (h Handles) CreateFile(ctx context.Context, name Name, flag int, perm fs.Fi
 	return h.open(ctx, node, state, nameByID(node), flag), node, nil
 }
 
+// WithOpen returns a view of h whose reads, writes and changes of size are made under the server's open of f, as are
+// those of a File from its Open. The view is only for that file, and does not keep f open. If f is nil, or the server
+// holds no open for it, the view is h.
+func (h Handles) WithOpen(f *File) Handles {
+	if f != nil && f.state != nil {
+		h.protocol = h.protocol.through(f.state)
+	}
+	return h
+}
+
 // Stat is [Handles.Getattr] with a size that includes what Files have written so far. It flushes nothing.
 func (h Handles) Stat(ctx context.Context, file Handle) (Attr, error) {
 	end := h.UnflushedEnd(file)

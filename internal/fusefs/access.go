@@ -44,12 +44,19 @@ func (fs *fileSystem) checkRights(ctx context.Context, n *node, rights, want nfs
 
 // askRights asks the server what the caller may do to n, and reports whether the answer has renewed the attributes too.
 func (fs *fileSystem) askRights(ctx context.Context, n *node) (_ nfs.Rights, refreshed bool, _ error) {
+	return fs.askRightsBy(ctx, n, func(h nfs.Handles) (nfs.Rights, error) { return h.Access(ctx, n.Handle, allRights) })
+}
+
+// askRightsBy is askRights by any call that returns all of the caller's rights.
+func (fs *fileSystem) askRightsBy(
+	ctx context.Context, n *node, call func(nfs.Handles) (nfs.Rights, error),
+) (_ nfs.Rights, refreshed bool, _ error) {
 	fs.mu.Lock()
 	n.NoteFlush()
 	fs.mu.Unlock()
 	var rights nfs.Rights
 	when, refreshed, err := fs.ask(n, func(h nfs.Handles) (err error) {
-		rights, err = h.Access(ctx, n.Handle, allRights)
+		rights, err = call(h)
 		return err
 	})
 	if err != nil {

@@ -79,19 +79,19 @@ func (fs *fileSystem) setACL(ctx context.Context, n *node, isDefault bool, acl [
 	return err
 }
 
-// creationMode returns the mode to ask for in dir, and whether the new file inherits an ACL. A default ACL takes the
+// creationMask returns the umask for a new file in dir, and whether the new file inherits an ACL. A default ACL takes the
 // place of the umask, and the server passes that ACL on to the new file itself.
-func (fs *fileSystem) creationMode(
+func (fs *fileSystem) creationMask(
 	ctx context.Context, dir *node, mode, umask uint32,
 ) (_ uint32, inherits bool, _ error) {
 	if mode&syscall.S_IFMT == syscall.S_IFLNK {
-		return mode, false, nil
+		return 0, false, nil
 	}
 	acls, err := fs.aclsOf(ctx, dir)
 	if acls.Default != nil {
 		umask = 0o777 &^ modeOf(acls.Default)
 	}
-	return mode &^ umask, acls.Default != nil, err
+	return umask, acls.Default != nil, err
 }
 
 // modeOf returns the permission bits that stand for an ACL. Its mask, if it has one, follows the owning group's entry.

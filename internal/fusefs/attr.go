@@ -123,7 +123,7 @@ func (fs *fileSystem) replyAttr(n *node, uid uint32, forRead bool, out *fuse.Att
 func (fs *fileSystem) SetAttr(cancel <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
 	return fs.serve(cancel, &in.InHeader, func(ctx context.Context, n *node) (err error) {
 		began := fs.now()
-		switch change := changeOf(in); {
+		switch change := fs.changeOf(in); {
 		case change == nfs.Change{}: // The kernel only wants set-user-ID bits cleared, which the server does itself.
 			err = fs.updateAttr(ctx, n, in.Uid, true)
 		case change.Size != nil:
@@ -154,12 +154,21 @@ func (fs *fileSystem) truncate(ctx context.Context, n *node, f *file, change nfs
 	} else if err := fs.permit(ctx, n, nfs.MayModify); err != nil {
 		return err
 	}
-	return fs.setattr(ctx, n, change)
+	return fs.setattrThrough(ctx, n, f, change)
 }
 
 func (fs *fileSystem) setattr(ctx context.Context, n *node, change nfs.Change) error {
+	return fs.setattrThrough(ctx, n, nil, change)
+}
+
+// setattrThrough makes a change under the server's open of f, if f is open for writing. f may be nil.
+func (fs *fileSystem) setattrThrough(ctx context.Context, n *node, f *file, change nfs.Change) error {
+	handles := fs.handles
+	if f != nil && f.writable {
+		handles = handles.WithOpen(f.serverOpen)
+	}
 	var update nfs.Update
-	err := fs.handles.Observe(func(u nfs.Update) { update = u }).Setattr(ctx, n.Handle, change)
+	err := handles.Observe(func(u nfs.Update) { update = u }).Setattr(ctx, n.Handle, change)
 	if err != nil {
 		change.Size = nil
 	}

@@ -1,8 +1,8 @@
 package fusefs
 
 import (
-	"io/fs"
 	"math"
+	"os"
 	"syscall"
 	"time"
 
@@ -14,21 +14,21 @@ import (
 
 type modeBits struct {
 	unix uint32
-	mode fs.FileMode
+	mode os.FileMode
 }
 
 var (
 	fileTypes = []modeBits{
-		{syscall.S_IFDIR, fs.ModeDir}, {syscall.S_IFLNK, fs.ModeSymlink}, {syscall.S_IFIFO, fs.ModeNamedPipe},
-		{syscall.S_IFSOCK, fs.ModeSocket}, {syscall.S_IFBLK, fs.ModeDevice},
-		{syscall.S_IFCHR, fs.ModeDevice | fs.ModeCharDevice},
+		{syscall.S_IFDIR, os.ModeDir}, {syscall.S_IFLNK, os.ModeSymlink}, {syscall.S_IFIFO, os.ModeNamedPipe},
+		{syscall.S_IFSOCK, os.ModeSocket}, {syscall.S_IFBLK, os.ModeDevice},
+		{syscall.S_IFCHR, os.ModeDevice | os.ModeCharDevice},
 	}
 	specialBits = []modeBits{
-		{syscall.S_ISUID, fs.ModeSetuid}, {syscall.S_ISGID, fs.ModeSetgid}, {syscall.S_ISVTX, fs.ModeSticky},
+		{syscall.S_ISUID, os.ModeSetuid}, {syscall.S_ISGID, os.ModeSetgid}, {syscall.S_ISVTX, os.ModeSticky},
 	}
 )
 
-func unixMode(mode fs.FileMode) uint32 {
+func unixMode(mode os.FileMode) uint32 {
 	unix := uint32(syscall.S_IFREG)
 	for _, t := range fileTypes {
 		if mode.Type() == t.mode {
@@ -43,8 +43,8 @@ func unixMode(mode fs.FileMode) uint32 {
 	return unix | uint32(mode.Perm())
 }
 
-func fileMode(unix uint32) fs.FileMode {
-	mode := fs.FileMode(unix).Perm()
+func fileMode(unix uint32) os.FileMode {
+	mode := os.FileMode(unix).Perm()
 	for _, t := range fileTypes {
 		if unix&syscall.S_IFMT == t.unix {
 			mode |= t.mode
@@ -83,7 +83,7 @@ func kernelAttr(a *metacache.Attr, rootFSID uint64) fuse.Attr {
 	return out
 }
 
-func changeOf(in *fuse.SetAttrIn) (c nfs.Change) {
+func (fs *fileSystem) changeOf(in *fuse.SetAttrIn) (c nfs.Change) {
 	if unix, ok := in.GetMode(); ok {
 		c.Mode = new(fileMode(unix))
 	}
@@ -98,19 +98,23 @@ func changeOf(in *fuse.SetAttrIn) (c nfs.Change) {
 		return c // The server stamps a truncation itself, and would let only the owner ask for that.
 	}
 	if in.Valid&fuse.FATTR_ATIME != 0 {
-		c.Atime = clampTime(int64(in.Atime), in.Atimensec)
+		c.Atime = fs.nearestTime(int64(in.Atime), in.Atimensec)
 	}
 	if in.Valid&fuse.FATTR_MTIME != 0 {
-		c.Mtime = clampTime(int64(in.Mtime), in.Mtimensec)
+		c.Mtime = fs.nearestTime(int64(in.Mtime), in.Mtimensec)
 	}
 	c.AtimeNow, c.MtimeNow = in.Valid&fuse.FATTR_ATIME_NOW != 0, in.Valid&fuse.FATTR_MTIME_NOW != 0
 	return c
 }
 
-// clampTime returns the nearest time that NFSv3 has.
-func clampTime(sec int64, nsec uint32) time.Time {
-	if sec < 0 || sec > math.MaxUint32 {
+// nearestTime returns the nearest time that the protocol has.
+func (fs *fileSystem) nearestTime(sec int64, nsec uint32) time.Time {
+	t := time.Unix(sec, int64(nsec))
+	switch {
+	case !fs.version4 && (sec < 0 || sec > math.MaxUint32):
 		return time.Unix(min(max(sec, 0), math.MaxUint32), 0)
+	case t.IsZero(): // That would mean no change.
+		return t.Add(time.Nanosecond)
 	}
-	return time.Unix(sec, int64(nsec))
+	return t
 }

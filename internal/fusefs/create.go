@@ -30,13 +30,13 @@ type maker func(nfs.Handles, context.Context, nfs.Name, os.FileMode) (nfs.Node, 
 
 // add makes a file. The kernel leaves it to us to apply the umask to mode.
 func (fs *fileSystem) add(ctx context.Context, e entry, mode, umask uint32, m maker) (*node, error) {
-	mode, inherits, err := fs.creationMode(ctx, e.dir, mode, umask)
+	umask, inherits, err := fs.creationMask(ctx, e.dir, mode, umask)
 	if err != nil {
 		return nil, err
 	}
 	var made nfs.Node
 	if err := fs.edit(func(h nfs.Handles) (err error) {
-		made, err = m(h, ctx, e.dir.child(e.base), fileMode(mode))
+		made, err = m(h.WithUmask(os.FileMode(umask)), ctx, e.dir.child(e.base), fileMode(mode))
 		return err
 	}, e.dir); err != nil {
 		return nil, err
@@ -103,16 +103,18 @@ func (fs *fileSystem) Link(cancel <-chan struct{}, in *fuse.LinkIn, base string,
 }
 
 func (fs *fileSystem) Create(cancel <-chan struct{}, in *fuse.CreateIn, base string, out *fuse.CreateOut) fuse.Status {
-	create, exclusive := nfs.Handles.Create, in.Flags&syscall.O_EXCL != 0
-	if exclusive {
-		create = nfs.Handles.CreateExclusive
+	exclusive := in.Flags&syscall.O_EXCL != 0
+	var opened *nfs.File
+	create := func(h nfs.Handles, ctx context.Context, name nfs.Name, mode os.FileMode) (made nfs.Node, err error) {
+		opened, made, err = h.CreateFile(ctx, name, int(in.Flags&(syscall.O_ACCMODE|syscall.O_EXCL)), mode)
+		return made, err
 	}
 	return fs.serve(cancel, &in.InHeader, func(ctx context.Context, dir *node) error {
 		e := entry{dir, base, in.Uid, &out.EntryOut}
 		n, err := fs.add(ctx, e, in.Mode, in.Umask, create)
 		switch {
 		case err == nil:
-			fs.register(ctx, n, in.Flags, &out.OpenOut) // Whoever makes a file may use it, whatever its mode.
+			fs.register(ctx, n, opened, in.Flags, &out.OpenOut) // Whoever makes a file may use it, whatever its mode.
 		case !exclusive && errors.Is(err, syscall.EEXIST):
 			return fs.openExisting(ctx, e, in.Pid, in.Flags, out)
 		}
@@ -132,7 +134,7 @@ func (fs *fileSystem) openExisting(ctx context.Context, e entry, pid, flags uint
 		err = fs.open(ctx, n, pid, flags, &out.OpenOut)
 	}
 	if err == nil && flags&syscall.O_TRUNC != 0 {
-		if err = fs.setattr(ctx, n, nfs.Change{Size: new(int64)}); err != nil {
+		if err = fs.setattrThrough(ctx, n, fs.file(out.Fh), nfs.Change{Size: new(int64)}); err != nil {
 			fs.release(ctx, out.Fh)
 		}
 	}

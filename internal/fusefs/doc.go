@@ -9,6 +9,11 @@
 // a name for no longer than the attributes of its file and its directory, or until the directory is found changed.
 // Missing names are kept only here, so that any sign of a change to the directory ends them.
 //
+// # Opens
+//
+// With version 4 each open is also one on the server, whose reply does the work of version 3's ACCESS and GETATTR.
+// It ends after the release, once the file's data is stable.
+//
 // # Rights
 //
 // The server decides each open and each change. On a mount that several users share, the kernel first checks modes
@@ -16,8 +21,8 @@
 //
 // # Unlinked files
 //
-// NFSv3 has no open, so a file that loses a name while it is open is kept under a hidden one, .nfs and 24 digits,
-// until its last close. This mount does not list that name or count it as a link.
+// A file that loses a name while it is open is kept under a hidden one, .nfs and 24 digits, until its last close.
+// This mount does not list that name or count it as a link.
 //
 // # Locks
 //

@@ -17,7 +17,7 @@ import (
 // mountTimeout is how long mounting and unmounting wait for the server.
 const mountTimeout = 30 * time.Second
 
-// A fileSystem answers the kernel's requests. What NFSv3 lacks falls to the embedded default, which says ENOSYS.
+// A fileSystem answers the kernel's requests. What NFS lacks falls to the embedded default, which says ENOSYS.
 type fileSystem struct {
 	fuse.RawFileSystem
 	config    Config
@@ -29,6 +29,7 @@ type fileSystem struct {
 	blockSize uint32
 	clock     metacache.Clock
 	shared    bool // Several users may use the mount, so the kernel checks their rights too.
+	version4  bool // The server has opens, and times of 64 bits.
 	hasACLs   bool // The server speaks NFSACL, and the mount may use it.
 
 	procs         *procFS
@@ -63,10 +64,12 @@ func newFileSystem(client *nfs.Client, config Config) (*fileSystem, error) {
 		owner: uint32(os.Geteuid()), blockSize: uint32(writeSize), clock: metacache.NewClock(),
 		files: map[uint64]*file{}, listings: map[uint64]*listing{},
 		hidden: map[nfs.Name]hiddenName{}, retries: map[uint32]instant{}, actsAs: map[uint32]uint32{},
-		shared: config.AllowOther || config.PerCaller, procs: newProcFS(),
+		shared: config.AllowOther || config.PerCaller, procs: newProcFS(), version4: client.Version() != nfs.Version3,
 	}
 	fs.handles = fs.handles.ObserveAttrs(fs.absorbSeen)
 	fs.cache = fs.newCache()
+	// A server of version 4 obeys ACLs that the mount cannot read, which is the same case as noacl.
+	fs.config.NoACL = config.NoACL || fs.version4
 	// Under sec=none there is no identity to carry.
 	fs.config.PerCaller = config.PerCaller && client.Credential(context.Background()).Flavor() == rpc.FlavorSys
 
@@ -79,7 +82,7 @@ func newFileSystem(client *nfs.Client, config Config) (*fileSystem, error) {
 	}
 	fs.fsid = attr.FSID
 	fs.intern(nfs.Node{Handle: root, Attr: attr}, asked) // The first ID is the root's.
-	if !config.NoACL {
+	if !fs.config.NoACL {
 		_, err := fs.handles.ACLs(ctx, root)
 		fs.hasACLs = err == nil
 	}

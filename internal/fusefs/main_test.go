@@ -11,9 +11,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/nfsrdma/nfsrdma"
 	"github.com/nfsrdma/nfsrdma/internal/fusefs/fusetest"
 	"github.com/nfsrdma/nfsrdma/nfs"
 	"github.com/nfsrdma/nfsrdma/sim/harness"
+	"github.com/nfsrdma/nfsrdma/sim/server"
 )
 
 // cached returns a Config under which nothing expires during a test.
@@ -30,7 +32,11 @@ type site struct {
 }
 
 func newSite(t testing.TB, config Config) *site {
-	return mountOn(t, harness.New(t, harness.Config{Parallel: true}), config)
+	return mountOn(t, newHarness(t, server.Config{}), config)
+}
+
+func newHarness(t testing.TB, config server.Config) *harness.Harness {
+	return harness.New(t, harness.Config{Parallel: true, Server: config, Options: nfsrdma.Options{Version: versionFor(t)}})
 }
 
 // mountOn adds a mount, which learns of the changes of any other only from the server.

@@ -65,7 +65,7 @@ func TestUnmountOfABusyMountFlushesAndTidies(t *testing.T) {
 }
 
 func TestFullDiskIsReportedByFsyncAndClose(t *testing.T) {
-	s := mountOn(t, harness.New(t, harness.Config{Parallel: true, Server: server.Config{MaxBytes: 64 << 10}}), cached())
+	s := fullAt64KiB(t)
 	f := s.open("f", os.O_CREATE|os.O_WRONLY)
 	_, err := f.Write(make([]byte, 128<<10))
 	require.NoError(t, err)

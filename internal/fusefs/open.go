@@ -1,6 +1,7 @@
 package fusefs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -21,6 +22,8 @@ const openExec = 0x20
 // A file is one open of a regular file. Its reads and writes carry the credential of whoever opened it.
 type file struct {
 	*nfs.File
+	// serverOpen, unless nil, keeps the file open on the server. File and each writer make their calls under it.
+	serverOpen         *nfs.File
 	node               *node
 	credential         rpc.Credential
 	readable, writable bool
@@ -62,16 +65,64 @@ func (fs *fileSystem) open(ctx context.Context, n *node, pid, flags uint32, out 
 	if err != nil {
 		return err
 	}
-	f := fs.register(ctx, n, flags, out)
+	fs.mu.Lock()
+	n.opens++
+	fs.mu.Unlock()
 	release()
-	if err = fs.validateOpen(ctx, n, pid, rightsToOpen(flags)); err == nil {
-		err = fs.validatePages(ctx, f)
+	defer fs.endOpen(ctx, n)
+	var serverOpen *nfs.File
+	if fs.needsServerOpen(ctx, n, flags) {
+		serverOpen, err = fs.openOnServer(ctx, n, pid, flags)
+	} else {
+		err = fs.validateOpen(ctx, n, pid, rightsToOpen(flags))
 	}
 	if err != nil {
+		return err
+	}
+	if err = fs.validatePages(ctx, fs.register(ctx, n, serverOpen, flags, out)); err != nil {
 		fs.release(ctx, out.Fh)
 	}
 	out.OpenFlags |= fuse.FOPEN_KEEP_CACHE
 	return err
+}
+
+// needsServerOpen reports whether to send OPEN. Under nocto a reader does without, if the cache can answer for it.
+func (fs *fileSystem) needsServerOpen(ctx context.Context, n *node, flags uint32) bool {
+	if !fs.version4 || !fs.config.NoCloseToOpen || flags&syscall.O_ACCMODE != syscall.O_RDONLY {
+		return fs.version4
+	}
+	rights, cached := fs.cachedRights(ctx, n)
+	return !cached || rights&rightsToOpen(flags) == 0
+}
+
+// openOnServer is validateOpen by an OPEN, whose reply has the caller's rights and the attributes too.
+func (fs *fileSystem) openOnServer(ctx context.Context, n *node, pid, flags uint32) (opened *nfs.File, _ error) {
+	fs.mu.Lock()
+	file := n.withSize()
+	fs.mu.Unlock()
+	rights, refreshed, err := fs.askRightsBy(ctx, n, func(h nfs.Handles) (rights nfs.Rights, err error) {
+		opened, rights, err = h.OpenFile(ctx, file, int(flags&syscall.O_ACCMODE))
+		return rights, err
+	})
+	switch {
+	case errors.Is(err, syscall.ENOENT): // The file has gone, but its name may be another's by now.
+		return nil, syscall.ESTALE
+	case errors.Is(err, syscall.EACCES): // The refusal has no attributes, and the cached ones may not explain it.
+		return nil, cmp.Or(fs.refresh(ctx, n), err)
+	case err != nil:
+		return nil, err
+	}
+	if err = fs.checkRights(ctx, n, rights, rightsToOpen(flags)); err == nil && !refreshed {
+		err = fs.refresh(ctx, n)
+	}
+	if err == nil {
+		err = fs.checkName(ctx, n, pid)
+	}
+	if err != nil {
+		closeWithoutFlush(opened)
+		return nil, err
+	}
+	return opened, nil
 }
 
 // validateOpen is the open half of close-to-open: it asks whether n has changed, and whether the caller may open it.
@@ -129,11 +180,11 @@ func (fs *fileSystem) checkName(ctx context.Context, n *node, pid uint32) error 
 	return nil
 }
 
-// register opens n without asking the server.
-func (fs *fileSystem) register(ctx context.Context, n *node, flags uint32, out *fuse.OpenOut) *file {
+// register opens n without asking the server. It takes over serverOpen, which may be nil.
+func (fs *fileSystem) register(ctx context.Context, n *node, serverOpen *nfs.File, flags uint32, out *fuse.OpenOut) *file {
 	mode := int(flags & syscall.O_ACCMODE)
 	f := &file{
-		node: n, credential: fs.client.Credential(ctx),
+		serverOpen: serverOpen, node: n, credential: fs.client.Credential(ctx),
 		readable: mode != syscall.O_WRONLY, writable: mode != syscall.O_RDONLY,
 	}
 	fs.mu.Lock()
@@ -163,10 +214,15 @@ func (fs *fileSystem) register(ctx context.Context, n *node, flags uint32, out *
 // openData returns a new way to the data of f. The caller holds fs.mu.
 func (fs *fileSystem) openData(f *file, mode int) *nfs.File {
 	n := f.node
-	handles := fs.handles.Observe(func(u nfs.Update) { fs.absorbWrite(n, u) })
+	handles := fs.handles.WithOpen(f.serverOpen).Observe(func(u nfs.Update) { fs.absorbWrite(n, u) })
+	return handles.Open(nfs.WithCredential(fs.ctx, f.credential), n.withSize(), mode)
+}
+
+// withSize returns n in the client's terms, with the length that unflushed writes give it. The caller holds fs.mu.
+func (n *node) withSize() nfs.Node {
 	attr := nfs.Attr(n.Attr)
 	attr.Size = n.Size()
-	return handles.Open(nfs.WithCredential(fs.ctx, f.credential), nfs.Node{Handle: n.Handle, Attr: attr}, mode)
+	return nfs.Node{Handle: n.Handle, Attr: attr}
 }
 
 // Release flushes what was written through a mapping, or by a program that was killed. Nobody is left to tell of a
@@ -193,7 +249,7 @@ func (fs *fileSystem) release(ctx context.Context, fh uint64) {
 	f.node.files = slices.DeleteFunc(f.node.files, func(other *file) bool { return other == f })
 	writer := f.writer
 	fs.mu.Unlock()
-	closeWithoutFlush(f.File, writer)
+	closeWithoutFlush(f.File, writer, f.serverOpen)
 	fs.endOpen(ctx, f.node)
 }
 
@@ -204,10 +260,13 @@ var ended = func() context.Context {
 	return ctx
 }()
 
-// closeWithoutFlush closes files at once. The client goes on sending what they wrote.
+// closeWithoutFlush closes files at once, and skips nil. The client goes on sending what they wrote, and keeps the
+// server's opens until that is done.
 func closeWithoutFlush(files ...*nfs.File) {
 	for _, f := range files {
-		f.WithContext(ended).Close()
+		if f != nil {
+			f.WithContext(ended).Close()
+		}
 	}
 }
 
@@ -252,6 +311,6 @@ func (fs *fileSystem) closeFiles() {
 		fs.mu.Lock()
 		writer := f.writer
 		fs.mu.Unlock()
-		closeWithoutFlush(f.File, writer)
+		closeWithoutFlush(f.File, writer, f.serverOpen)
 	}
 }

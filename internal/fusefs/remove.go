@@ -77,7 +77,7 @@ func (fs *fileSystem) serveRemove(
 
 func (fs *fileSystem) Rename(cancel <-chan struct{}, in *fuse.RenameIn, oldBase, newBase string) fuse.Status {
 	if in.Flags != 0 {
-		return fuse.EINVAL // NFSv3 can neither exchange nor refuse to replace.
+		return fuse.EINVAL // NFS can neither exchange nor refuse to replace.
 	}
 	newDir, err := fs.node(in.Newdir)
 	if err != nil {

@@ -11,8 +11,9 @@ import (
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
 
-// NFSv3 has no open, so the server would drop a file that is unlinked while open here. Like other clients, we rename it
-// to a hidden name instead, which NFS calls a silly rename, and remove that at the last close.
+// The server would drop a file that is unlinked while open here: at once with version 3, and at its next restart with
+// version 4. Like other clients, we rename it to a hidden name instead, which NFS calls a silly rename, and remove that
+// at the last close.
 
 // A hiddenName is the result of a silly rename. It changes only under a claim on its node.
 type hiddenName struct {

@@ -10,12 +10,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/nfsrdma/nfsrdma/sim/harness"
 	"github.com/nfsrdma/nfsrdma/sim/server"
 )
 
 func fullAt64KiB(t *testing.T) *site {
-	return mountOn(t, harness.New(t, harness.Config{Parallel: true, Server: server.Config{MaxBytes: 64 << 10}}), cached())
+	return mountOn(t, newHarness(t, server.Config{MaxBytes: 64 << 10}), cached())
 }
 
 func TestEachOpenReportsAFullDiskOnce(t *testing.T) {
