@@ -91,6 +91,10 @@ func (c *campaign) tally(r *run) {
 	c.reached[r.adapter()]++
 	c.reached[r.config.Server.Personality.String()]++
 	c.reached[cancelledRead] += int(r.cancelled.Load())
+	c.reached[versionTrait(r.config.Options.Version, r.config.Link, r.config.Nodes > 1)]++
+	if r.version4() {
+		c.reached[cancelledOpen] += int(r.cancelledOpens.Load())
+	}
 	c.reached[failedCall] += int(r.failures.Load())
 	for _, cause := range r.excused {
 		c.reached[refusedRerun+string(cause)]++
@@ -112,6 +116,7 @@ func (c *campaign) tallyServers(r *run, nodes []*harness.Node) {
 	for _, node := range nodes {
 		stats := node.Stats()
 		c.reached[immediateCall] += int(stats.ImmediateCalls)
+		c.reached[replayedCall] += int(stats.Replays)
 		writers += int(min(stats.NFS["WRITE"], 1))
 	}
 	if writers > 1 {
@@ -136,6 +141,8 @@ func (c *campaign) tallyAdapters(r *run, h *harness.Harness) {
 
 const (
 	cancelledRead     = "a read that was cancelled"
+	cancelledOpen     = "an open of version 4 that was cancelled"
+	replayedCall      = "a call that a session's slot answered"
 	failedCall        = "a call that a lie failed"
 	immediateCall     = "a call that the server answered on its completion path"
 	refusedPin        = "memory that could not be pinned"
@@ -148,6 +155,7 @@ const (
 // goals lists what a full campaign must reach.
 func goals() []string {
 	all := []string{cancelledRead, failedCall, refusedPin, refusedQueue, invalidatedWindow, boundedStalls}
+	all = append(all, cancelledOpen, replayedCall, harness.ExpireLease().String())
 	faults := slices.Concat(harness.Survivable(), lies, []harness.Fault{harness.DelayHandshake(slowHandshake)})
 	for _, fault := range slices.Concat(faults, pathFaults(harness.InProcess, 2)) {
 		all = append(all, fault.String())
@@ -156,6 +164,9 @@ func goals() []string {
 		all = append(all, refusedRerun+string(cause))
 	}
 	for _, link := range links {
+		for _, version := range versions {
+			all = append(all, versionTrait(version, link, false), versionTrait(version, link, true))
+		}
 		for _, spread := range []bool{false, true} {
 			all = append(all, clusterTrait(link, spread, false), clusterTrait(link, spread, true))
 		}

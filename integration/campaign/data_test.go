@@ -173,7 +173,20 @@ func (w *worker) writeTo(f *file) error {
 	return f.judge(got.Bytes(), offset, w.span, err)
 }
 
-// cancelRead cancels after some turns of the scheduler, or after some time, which in synctest means during a fault.
+// cancelSoon cancels after some turns of the scheduler, or after some time, which in synctest means during a fault.
+func (w *worker) cancelSoon(cancel context.CancelFunc) (wait func()) {
+	turns, delay := w.random.IntN(1<<w.random.IntN(8)), pick(w.random, 0, 0, 0, 200*time.Microsecond)
+	var cancelling sync.WaitGroup
+	cancelling.Go(func() {
+		time.Sleep(delay)
+		for range turns {
+			runtime.Gosched()
+		}
+		cancel()
+	})
+	return cancelling.Wait
+}
+
 func (w *worker) cancelRead(f *file) error {
 	ctx, cancel := context.WithCancel(w.ctx)
 	defer cancel()
@@ -182,17 +195,8 @@ func (w *worker) cancelRead(f *file) error {
 		return err
 	}
 	offset, n := w.place(len(f.data) / 2)
-	turns, delay := w.random.IntN(1<<w.random.IntN(8)), pick(w.random, 0, 0, 0, 200*time.Microsecond)
-	var cancelling sync.WaitGroup
-	defer cancelling.Wait()
 	err = w.get(f, "cancelled ReadAt", offset, n, func(p []byte) (int, error) {
-		cancelling.Go(func() {
-			time.Sleep(delay)
-			for range turns {
-				runtime.Gosched()
-			}
-			cancel()
-		})
+		defer w.cancelSoon(cancel)()
 		return reader.ReadAt(p, int64(f.base+offset))
 	})
 	if errors.Is(err, context.Canceled) {

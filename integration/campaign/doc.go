@@ -1,5 +1,5 @@
-// Package campaign runs concurrent file work against a model while the harness injects faults. A seed picks the link,
-// the adapters, the servers, the options, the faults and the work.
+// Package campaign runs concurrent file work against a model while the harness injects faults. A seed picks the version,
+// the link, the adapters, the servers, the options, the faults and the work.
 //
 //	go test ./integration/campaign                                   # 500 seeds
 //	go test ./integration/campaign -timeout 0 -seeds 20000

@@ -15,6 +15,7 @@ import (
 
 var nameSteps = []func(*worker) error{
 	(*worker).create, (*worker).rename, (*worker).replace, (*worker).remove, (*worker).symlink, (*worker).rmdir,
+	(*worker).putWhole, (*worker).cancelOpen,
 	func(w *worker) error { return w.mkdir(w.newPath()) },
 	func(w *worker) error { return w.list(pick(w.random, w.dirs...)) },
 }
@@ -52,7 +53,7 @@ func (w *worker) create() error {
 func (w *worker) mkdir(name string) error {
 	w.notef("mkdir %s", name)
 	w.dirs = append(w.dirs, name)
-	return w.once(syscall.EEXIST, func() error { return w.client.Mkdir(w.ctx, name, 0o755) }, "MKDIR")
+	return w.once(syscall.EEXIST, func() error { return w.client.Mkdir(w.ctx, name, 0o755) }, "MKDIR", "CREATE")
 }
 
 // rename leaves the file open, with its writes under way.
@@ -113,7 +114,7 @@ func (w *worker) symlink() error {
 	w.notef("symlink %s to %d bytes", link.path, len(link.target))
 	w.links = append(w.links, link)
 	create := func() error { return w.client.Symlink(w.ctx, link.target, link.path) }
-	if err := w.once(syscall.EEXIST, create, "SYMLINK"); err != nil {
+	if err := w.once(syscall.EEXIST, create, "SYMLINK", "CREATE"); err != nil {
 		return err
 	}
 	return w.readlink(link)

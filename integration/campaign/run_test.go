@@ -23,8 +23,8 @@ const realPatience, fakePatience = time.Minute, 24 * time.Hour
 // A run is one playing of a scenario.
 type run struct {
 	*scenario
-	harness             atomic.Pointer[harness.Harness]
-	cancelled, failures atomic.Int32
+	harness                             atomic.Pointer[harness.Harness]
+	cancelled, cancelledOpens, failures atomic.Int32
 
 	mu sync.Mutex
 	// excused holds the causes of the harness's Reruns that have excused a refusal, by their index.
@@ -66,6 +66,7 @@ func (r *run) play(t *testing.T) {
 	together(t, workers, (*worker).work)
 	h.Chaos(harness.Chaos{})
 	if !t.Failed() {
+		r.checkOpens(t)
 		for _, node := range h.Nodes {
 			node.Reboot()
 		}

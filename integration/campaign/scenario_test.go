@@ -123,6 +123,7 @@ func newScenario(seed uint64) *scenario {
 	s.chaos.Faults = drawFaults(r, s.lying)
 	s.config.Options.RemoteInvalidation, s.unpinnable = r.IntN(2) == 0, r.IntN(4) == 0
 	s.drawPaths(r)
+	s.drawVersion(r)
 	return s
 }
 
@@ -132,6 +133,7 @@ func newFastPathScenario(seed uint64) *scenario {
 	s.config.NoIntercept, s.lying, s.chaos.Faults = true, false, harness.Survivable()
 	s.config.MaxStall = 0
 	s.keepToOneCache() // The harness cannot see which calls have run twice.
+	s.config.Server.Lease, s.config.Server.Grace = fakePatience, time.Minute
 	return s
 }
 
@@ -172,15 +174,15 @@ func (s *scenario) adapter() string {
 func (s *scenario) String() string {
 	o, srv := &s.config.Options, &s.config.Server
 	return fmt.Sprintf(`seed %d: %s, socket buffers %d
-client: inline=%d credits=%d nconnect=%d rsize=%d wsize=%d crc=%t timeo=%v reminv=%t
+client: vers=%s inline=%d credits=%d nconnect=%d rsize=%d wsize=%d crc=%t timeo=%v reminv=%t
 paths: %d nodes, %d adapters, localports=%v spread_reads=%t spread_writes=%t, stalls up to %v
-server: %v, %d credits, inline %d, first verifier %d, intercepted %t
+server: %v, %d credits, inline %d, first verifier %d, intercepted %t, %d slots, lease %v, full grace %t
 faults: rate %v, limit %d, %d kinds, lying %t
 work: %d workers, %d steps, files of %d bytes, unpinnable buffers %t
 rerun: go test ./integration/campaign -count 200 -failfast -seeds 1 -first %[1]d`,
 		s.seed, s.adapter(), s.config.SocketBuffer,
-		o.Inline, o.Credits, o.Connections, o.ReadSize, o.WriteSize, o.CRC, o.Timeout, o.RemoteInvalidation,
+		o.Version, o.Inline, o.Credits, o.Connections, o.ReadSize, o.WriteSize, o.CRC, o.Timeout, o.RemoteInvalidation,
 		s.config.Nodes, s.config.Adapters, o.LocalPorts, o.SpreadReads, o.SpreadWrites, s.config.MaxStall,
-		srv.Personality, srv.Credits, srv.Inline, srv.Verifier, !s.config.NoIntercept,
+		srv.Personality, srv.Credits, srv.Inline, srv.Verifier, !s.config.NoIntercept, srv.Slots, srv.Lease, srv.FullGrace,
 		s.chaos.Rate, s.chaos.Limit, len(s.chaos.Faults), s.lying, s.workers, s.steps, s.span, s.unpinnable)
 }

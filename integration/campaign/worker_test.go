@@ -145,7 +145,10 @@ func (w *worker) once(done error, change func() error, procedures ...string) err
 		tries++
 		return change()
 	})
-	if errors.Is(err, done) && h.Stats().Resends > resends && (tries > 1 || w.claimRerun(reruns, procedures)) {
+	// In version 4 a lie can strike a call that ran at its first try, whose reply may come by chunk, and a call is made anew
+	// after a recovery.
+	resent := h.Stats().Resends > resends || w.version4()
+	if errors.Is(err, done) && resent && (tries > 1 || w.claimRerun(reruns, procedures)) {
 		w.notef("ran twice: %v", err)
 		return nil
 	}
