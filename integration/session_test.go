@@ -4,7 +4,9 @@ import (
 	"context"
 	"fmt"
 	"io/fs"
+	"net/netip"
 	"os"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -14,6 +16,7 @@ import (
 
 	"github.com/nfsrdma/nfsrdma"
 	"github.com/nfsrdma/nfsrdma/nfs"
+	"github.com/nfsrdma/nfsrdma/rpcrdma"
 	"github.com/nfsrdma/nfsrdma/sim/harness"
 	"github.com/nfsrdma/nfsrdma/sim/server"
 )
@@ -199,5 +202,50 @@ func TestCloseReleasesFilesThatAreStillOpen(t *testing.T) {
 		require.NoError(t, h.Client().Close())
 		stats := h.Server.Stats()
 		assert.Zero(t, stats.Clients+stats.Sessions+stats.Opens)
+	})
+}
+
+func TestRecoveryStartsAgainIfTheClientsAddressChanges(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		locals := []netip.Addr{netip.MustParseAddr("127.0.31.1"), netip.MustParseAddr("127.0.31.2")}
+		h := harness.New(t, harness.Config{Options: nfsrdma.Options{Version: nfs.Version4, LocalPorts: locals}, Parallel: true})
+		c := h.Client()
+		synctest.Wait() // Both connections are made.
+		// The connection that took EXCHANGE_ID falls silent, so CREATE_SESSION has to take the other.
+		var first atomic.Value
+		h.Inject(harness.AtServer("ignore one address", func(x *harness.Exchange) {
+			if first.CompareAndSwap(nil, x.Peer) || first.Load() != x.Peer {
+				x.Serve()
+			}
+		}), harness.Trigger{Procedure: "EXCHANGE_ID", Times: harness.Always})
+		for _, procedure := range []string{"CREATE_SESSION", "NULL"} {
+			h.Inject(harness.AtServer("ignore that address", func(x *harness.Exchange) {
+				if first.Load() != x.Peer {
+					x.Serve()
+				}
+			}), harness.Trigger{Procedure: procedure, Times: harness.Always})
+		}
+		h.Server.ExpireLeases()
+		require.NoError(t, c.Mkdir(t.Context(), "dir", 0o755))
+		assert.EqualValues(t, 3, h.Server.Stats().Operations["CREATE_SESSION"], "one at the start, one refused and one more")
+	})
+}
+
+func TestSessionWhoseDestructionFailedIsNotLeftBehind(t *testing.T) {
+	inSession(t, "", nfs.Version4, func(t *testing.T, h *harness.Harness) {
+		c := h.Client()
+		h.Inject(harness.RDMAError(rpcrdma.CodeChunk), harness.Trigger{Procedure: "DESTROY_SESSION"})
+		require.NoError(t, c.Close())
+		assert.Zero(t, h.Server.Stats().Clients)
+	})
+}
+
+func TestCallThatWaitedForAFailedRecoveryHasItsCause(t *testing.T) {
+	inSession(t, "", nfs.Version4, func(t *testing.T, h *harness.Harness) {
+		c := h.Client()
+		h.Inject(harness.RDMAError(rpcrdma.CodeChunk), harness.Trigger{Procedure: "EXCHANGE_ID"})
+		h.Server.ExpireLeases()
+		assert.ErrorAs(t, c.Mkdir(t.Context(), "dir", 0o755), new(*rpcrdma.Error))
+		assert.NoError(t, c.Mkdir(t.Context(), "dir", 0o755))
 	})
 }

@@ -12,6 +12,8 @@ import (
 var (
 	errClosed      = withOutcome(net.ErrClosed, false)
 	errSessionLost = errors.New("the server has lost the session")
+	// errAddressChanged is how Linux refuses a first CREATE_SESSION from another address than its EXCHANGE_ID came from.
+	errAddressChanged = errors.New("the server saw this client's address change while it made a session")
 )
 
 func protocolError(op nfs4.Op, problem string) error {
@@ -45,3 +47,6 @@ func (e outcomeError) Is(target error) bool {
 	}
 	return errors.Is(e.cause, target)
 }
+
+// As finds what the cause holds, unless that is a status.
+func (e outcomeError) As(target any) bool { return !refused(e.cause) && errors.As(e.cause, target) }

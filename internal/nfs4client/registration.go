@@ -92,7 +92,10 @@ func (c *Client) createSession(ctx context.Context) (*session, error) {
 	if _, err := c.exchangeID(ctx); err != nil {
 		return nil, err
 	}
-	c.destroySession(ctx) // The server may still have it, and would keep it for as long as the client lives.
+	// The server may still have the last one, and would keep it for as long as the client lives.
+	if err := c.destroySession(ctx); err != nil {
+		return nil, err
+	}
 	args := nfs4.CreateSessionArgs{
 		Client: r.id, Sequence: r.sequence,
 		Fore: nfs4.Channel{
@@ -105,6 +108,9 @@ func (c *Client) createSession(ctx context.Context) (*session, error) {
 	var res nfs4.CreateSessionRes
 	if err := c.callAlone(ctx, nfs4.OpCreateSession, args.Code, res.Code); err != nil {
 		r.distrusted = refused(err) // Servers differ in whether a refusal takes the number.
+		if errors.Is(err, nfs4.ErrClidInUse) {
+			err = errAddressChanged
+		}
 		return nil, err
 	}
 	res.Fore.Slots = min(res.Fore.Slots, args.Fore.Slots)
@@ -115,19 +121,26 @@ func (c *Client) createSession(ctx context.Context) (*session, error) {
 	return r.latest, nil
 }
 
-func (c *Client) destroySession(ctx context.Context) {
-	if r := &c.registration; r.latest != nil {
-		_ = c.callAlone(ctx, nfs4.OpDestroySession, r.latest.id.Code, nil) // A failure leaves it to the lease.
-		r.latest = nil
+// destroySession ends the latest session, if there is one. It returns an error if that is worth another try.
+func (c *Client) destroySession(ctx context.Context) error {
+	r := &c.registration
+	if r.latest == nil {
+		return nil
 	}
+	err := c.callAlone(ctx, nfs4.OpDestroySession, r.latest.id.Code, nil)
+	if unanswered(err) || errors.Is(err, nfs4.ErrDelay) {
+		return err
+	}
+	r.latest = nil
+	return nil
 }
 
 // unregister ends the client ID, if there is one.
 func (c *Client) unregister(ctx context.Context) {
 	if r := &c.registration; r.epoch > 0 {
-		c.destroySession(ctx)
 		// The server may not have finished with the session. Any other failure leaves the rest to the lease.
 		for pause := (backoff{}); pause.last < 100*time.Millisecond; {
+			_ = c.destroySession(ctx) // If it fails, the client is busy.
 			err := c.callAlone(ctx, nfs4.OpDestroyClientID, r.id.Code, nil)
 			if !errors.Is(err, nfs4.ErrClientIDBusy) && !errors.Is(err, nfs4.ErrDelay) || pause.wait(ctx) != nil {
 				return
