@@ -249,3 +249,32 @@ func TestCallThatWaitedForAFailedRecoveryHasItsCause(t *testing.T) {
 		assert.NoError(t, c.Mkdir(t.Context(), "dir", 0o755))
 	})
 }
+
+func TestOpenIsClosedAlthoughItsRecoveryGotABadReply(t *testing.T) {
+	for name, lose := range map[string]func(*testing.T, *harness.Harness, *nfs.File){
+		"the reclaim's reply is unusable": func(t *testing.T, h *harness.Harness, _ *nfs.File) {
+			h.Inject(harness.WrongLength(1<<20), harness.Trigger{Procedure: "OPEN"})
+			h.Inject(harness.DropCall(), harness.Trigger{Skip: 1}) // It would settle the reclaim's slot.
+			h.Server.Reboot()
+			require.Error(t, h.Client().Mkdir(t.Context(), "dir", 0o755))
+			synctest.Wait()
+		},
+		"the new open's reply lacks its handle": func(t *testing.T, h *harness.Harness, f *nfs.File) {
+			h.Inject(harness.WrongLength(-8), harness.Trigger{Procedure: "OPEN", Skip: 1})
+			h.Server.ExpireLeases()
+			_, err := f.WriteString("data")
+			require.NoError(t, err)
+		},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			// With so small a threshold, the reply to an OPEN comes by chunk.
+			h := harness.New(t, harness.Config{Options: nfsrdma.Options{Version: nfs.Version4, Inline: 1024}, Parallel: true})
+			f, err := h.Client().Create(t.Context(), "file")
+			require.NoError(t, err)
+			lose(t, h, f)
+			require.NoError(t, f.Close())
+			time.Sleep(time.Second)
+			assert.Zero(t, h.Server.Stats().Opens, name)
+		})
+	}
+}

@@ -67,12 +67,18 @@ func (x *Compound) adoptOpen(s *session) {
 	defer func() { x.results, x.next = results, next }()
 	var res nfs4.OpenRes
 	var handle nfs4.Handle
-	if x.Result(nfs4.OpOpen, res.Code) != nil || x.Result(nfs4.OpGetFH, handle.Code) != nil {
+	if x.Result(nfs4.OpOpen, res.Code) != nil {
 		return
 	}
-	c, o, file := x.client, x.open, string(handle)
+	c, o := x.client, x.open
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	file := o.handle // A file that is opened again has it already.
+	if x.Result(nfs4.OpGetFH, handle.Code) == nil {
+		file = string(handle)
+	} else if file == "" {
+		return
+	}
 	if res.Delegation == nfs4.DelegateRead || res.Delegation == nfs4.DelegateWrite {
 		delegation := res.DelegationStateid
 		c.spawnLocked(func() { _ = c.giveUp(o.credential, file, nfs4.OpDelegReturn, delegation.Code) })

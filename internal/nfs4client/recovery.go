@@ -98,7 +98,8 @@ func (c *Client) reclaim(ctx context.Context, s *session) error {
 	var reclaims errgroup.Group
 	reclaims.SetLimit(int(s.limits.Slots))
 	for _, o := range opens {
-		if state, _, released := o.snapshot(); released || state.epoch == s.epoch {
+		// One that has been released counts too: a reclaim in an earlier session may have run, and only this can learn of it.
+		if o.state.Load().epoch == s.epoch {
 			continue
 		}
 		reclaims.Go(func() error {
