@@ -443,3 +443,39 @@ func (p cachingProtocol) statFS(ctx context.Context, file Handle) (FSStat, error
 	p.update(err, func() {})
 	return stat, err
 }
+
+func (p cachingProtocol) copyRange(ctx context.Context, file Handle, r copyRange, to destination) (written, error) {
+	result, err := p.protocol.copyRange(ctx, file, r, to)
+	p.modified(file, err)
+	return result, err
+}
+
+func (p cachingProtocol) allocate(ctx context.Context, file Handle, offset, length int64, punch bool) error {
+	err := p.protocol.allocate(ctx, file, offset, length, punch)
+	p.modified(file, err)
+	return err
+}
+
+func (p cachingProtocol) getXattr(ctx context.Context, file Handle, name string) ([]byte, error) {
+	value, err := p.protocol.getXattr(ctx, file, name)
+	p.update(err, func() {})
+	return value, err
+}
+
+func (p cachingProtocol) listXattrs(ctx context.Context, file Handle, cookie uint64) (xattrPage, error) {
+	page, err := p.protocol.listXattrs(ctx, file, cookie)
+	p.update(err, func() {})
+	return page, err
+}
+
+func (p cachingProtocol) setXattr(ctx context.Context, file Handle, name string, value []byte, flag XattrFlag) error {
+	err := p.protocol.setXattr(ctx, file, name, value, flag)
+	p.modified(file, err)
+	return err
+}
+
+func (p cachingProtocol) removeXattr(ctx context.Context, file Handle, name string) error {
+	err := p.protocol.removeXattr(ctx, file, name)
+	p.modified(file, err)
+	return err
+}

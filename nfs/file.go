@@ -80,12 +80,20 @@ func (f *File) Stat() (fs.FileInfo, error) {
 	return &fileInfo{path.Base(f.name), Node{f.inode.handle, attr}}, nil
 }
 
-// Seek sets the offset of the next Read or Write. A directory can only be rewound.
+// Seek sets the offset of the next Read or Write. It also takes [SeekData] and [SeekHole].
+// A directory can only be rewound.
 func (f *File) Seek(offset int64, whence int) (int64, error) {
 	if err := f.lockOffset(); err != nil {
 		return 0, f.wrap("seek", err)
 	}
 	defer f.unlockOffset()
+	if whence == SeekData || whence == SeekHole {
+		found, err := f.find(offset, whence == SeekHole)
+		if err == nil {
+			f.offset = found
+		}
+		return found, f.wrap("seek", err)
+	}
 	base, err := f.origin(whence)
 	if err != nil {
 		return 0, f.wrap("seek", err)

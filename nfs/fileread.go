@@ -122,8 +122,12 @@ func (f *File) readAt(p []byte, offset int64) (int, error) {
 }
 
 // WriteTo writes the file from its offset on to w, straight from the buffers that the READs arrive in.
-// An error from w is returned as it is.
+// An error from w is returned as it is. If w is another File, it first tries [File.CopyRange].
 func (f *File) WriteTo(w io.Writer) (total int64, err error) {
+	total, done, err := f.copyToWriter(w)
+	if done {
+		return total, err
+	}
 	var spare []byte
 	defer func() { f.inode.handles.client.spares.put(spare) }()
 	for err == nil {

@@ -2,6 +2,7 @@ package nfs
 
 import (
 	"cmp"
+	"context"
 	"io"
 	"os"
 	"syscall"
@@ -99,18 +100,23 @@ func (f *File) synchronous() bool { return f.flag&(os.O_SYNC|syscall.O_DSYNC) !=
 
 // ReadFrom writes all of r at the file's offset. It reads straight into the buffers that the WRITEs go out from.
 // Whatever a Read of r has returned counts as written, even while the next Read blocks. No context can end that Read.
-// An error from r is returned as it is.
+// An error from r is returned as it is. If r is another File, it first tries [File.CopyRange].
 func (f *File) ReadFrom(r io.Reader) (total int64, err error) {
+	total, done, err := f.copyFromReader(r)
+	if done {
+		return total, err
+	}
 	// Sources can stall, even on each other, so together they may hold only half of the pool.
 	c := f.inode.handles.client
 	if int(c.sources.Add(1)) > c.writePool.capacity()/2 {
 		c.sources.Add(-1)
 		spare, err := c.spares.get()
 		if err != nil {
-			return 0, f.wrap("write", err)
+			return total, f.wrap("write", err)
 		}
 		defer c.spares.put(spare)
-		return io.CopyBuffer(struct{ io.Writer }{f}, struct{ io.Reader }{r}, spare)
+		n, err := io.CopyBuffer(struct{ io.Writer }{f}, struct{ io.Reader }{r}, spare)
+		return total + n, err
 	}
 	defer c.sources.Add(-1)
 	for err == nil {
@@ -157,4 +163,33 @@ func (f *File) readBufferFrom(r io.Reader) (filled int, err error) {
 		err = f.wrap("write", f.sync())
 	}
 	return filled, cmp.Or(err, readErr)
+}
+
+// beginChange starts a method that has the server change the data of f. If it returns nil, the caller must leave as a
+// writeMethod.
+func (f *File) beginChange() error {
+	if err := f.enter(writeMethod); err != nil {
+		return err
+	}
+	err := f.mayWrite()
+	if err == nil && f.inode.handles.client.config.ReadOnly {
+		err = syscall.EROFS
+	}
+	if err != nil {
+		f.leave(writeMethod)
+	}
+	return err
+}
+
+// changeData runs change once all writes so far are stable, since one that was sent again later would undo it.
+func (f *File) changeData(ctx context.Context, change func() error) error {
+	if err := f.inode.endLock.Acquire(ctx, shareOfEnd); err != nil {
+		return err
+	}
+	defer f.inode.endLock.Release(shareOfEnd)
+	if err := f.inode.sync(ctx, f.writer); err != nil {
+		return err
+	}
+	defer f.inode.changed()
+	return change()
 }

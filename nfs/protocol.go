@@ -13,6 +13,7 @@ import (
 type protocol interface {
 	namespace
 	fileData
+	features
 
 	// observed returns a view that reports to the given observers in place of any others.
 	observed(observers) protocol

@@ -28,7 +28,8 @@ type v4State struct {
 	client  *Client
 	session *nfs4client.Client
 	opCounters
-	owners ownerNames
+	owners  ownerNames
+	missing missingOps
 	// takesUmask is whether the root's file system has the attribute mode_umask (RFC 8275).
 	takesUmask atomic.Bool
 }

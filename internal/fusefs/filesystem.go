@@ -32,6 +32,8 @@ type fileSystem struct {
 	version4  bool // The server has opens, and times of 64 bits.
 	hasACLs   bool // The server speaks NFSACL, and the mount may use it.
 
+	noXattrs sync.Map // by fsid, the refusal of a file system that has no extended attributes
+
 	procs         *procFS
 	warnNamespace sync.Once
 

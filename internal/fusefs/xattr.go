@@ -14,8 +14,9 @@ import (
 	"github.com/nfsrdma/nfsrdma/nfs"
 )
 
-// NFSv3 has no extended attributes, but Linux presents the two POSIX ACLs as such. Any other name gets ENOTSUP:
-// after ENOSYS the kernel would not ask for these, or for the statistics, either.
+// Version 4.2 has the extended attributes of the namespace "user.", and Linux presents the two POSIX ACLs of version 3 as
+// others. Any other name gets ENOTSUP without a call, such as security.capability, which the kernel asks for at each
+// write. After ENOSYS it would not ask for these, or for the statistics, either.
 const (
 	accessACLName  = "system.posix_acl_access"
 	defaultACLName = "system.posix_acl_default"
@@ -40,6 +41,13 @@ func (fs *fileSystem) GetXAttr(
 	switch {
 	case name == statsAttribute && in.NodeId == fuse.FUSE_ROOT_ID:
 		value, status = fs.readStats(in)
+	case fs.isUserXattr(name):
+		status = fs.serve(cancel, in, func(ctx context.Context, n *node) error {
+			return fs.readXattrs(n, func() (err error) {
+				value, err = fs.handles.Getxattr(ctx, n.Handle, name)
+				return err
+			})
+		})
 	case fs.isACL(name), name == accessACLName && fs.shared: // The kernel's check takes no error but ENOATTR.
 		status = fs.serve(cancel, in, func(ctx context.Context, n *node) error {
 			acls, err := fs.aclsOf(ctx, n)
@@ -59,6 +67,13 @@ func (fs *fileSystem) GetXAttr(
 func (fs *fileSystem) ListXAttr(cancel <-chan struct{}, in *fuse.InHeader, dest []byte) (uint32, fuse.Status) {
 	var names []byte
 	status := fs.serve(cancel, in, func(ctx context.Context, n *node) error {
+		user, err := fs.listUserXattrs(ctx, n)
+		if err != nil {
+			return err
+		}
+		for _, name := range user {
+			names = append(append(names, name...), 0)
+		}
 		acls, err := fs.aclsOf(ctx, n)
 		for _, name := range []string{accessACLName, defaultACLName} {
 			if aclsByName(acls)[name] != nil {
@@ -79,10 +94,20 @@ func deliverValue(dest, value []byte, status fuse.Status) (uint32, fuse.Status) 
 }
 
 func (fs *fileSystem) SetXAttr(cancel <-chan struct{}, in *fuse.SetXAttrIn, name string, value []byte) fuse.Status {
+	if fs.isUserXattr(name) {
+		return fs.changeXattr(cancel, &in.InHeader, func(ctx context.Context, h nfs.Handles, file nfs.Handle) error {
+			return h.Setxattr(ctx, file, name, value, nfs.XattrFlag(in.Flags))
+		})
+	}
 	return fs.serveSetACL(cancel, &in.InHeader, name, decodeACL(value))
 }
 
 func (fs *fileSystem) RemoveXAttr(cancel <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
+	if fs.isUserXattr(name) {
+		return fs.changeXattr(cancel, in, func(ctx context.Context, h nfs.Handles, file nfs.Handle) error {
+			return h.Removexattr(ctx, file, name)
+		})
+	}
 	return fs.serveSetACL(cancel, in, name, nil)
 }
 

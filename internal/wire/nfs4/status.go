@@ -78,6 +78,7 @@ const (
 	ErrDeadSession       Status = 10078
 	ErrNotOnlyOp         Status = 10081
 	ErrWrongType         Status = 10083
+	ErrOffloadNoReqs     Status = 10094
 	ErrNoXattr           Status = 10095
 	ErrXattrTooBig       Status = 10096
 )

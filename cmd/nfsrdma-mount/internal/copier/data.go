@@ -32,7 +32,12 @@ type wholeWriter interface{ writeWhole(data []byte) error }
 func (c *Copier) copyData(ctx context.Context, src *file, dst Path, open func() (io.WriteCloser, error)) error {
 	move := c.transferSmall
 	if !src.isSmall() {
-		move = func(w io.Writer, r io.Reader, _ int64) error { return c.transfer(w, r) }
+		move = func(w io.Writer, r io.Reader, _ int64) error {
+			if done, err := c.copyOnServer(w, r, src); done {
+				return err
+			}
+			return c.transfer(w, r)
+		}
 		c.streams <- struct{}{} // Every holder gives up with ctx, so this wait ends with it too.
 		defer func() { <-c.streams }()
 	}

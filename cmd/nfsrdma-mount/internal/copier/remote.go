@@ -174,7 +174,7 @@ func (r remote) CreateTemp(ctx context.Context, temp Path, perm fs.FileMode) (*f
 	if err != nil {
 		return nil, nil, err
 	}
-	return made, &newFile{r.handles.Open(ctx, nfs.Node{Handle: made.handle}, os.O_WRONLY), ctx, r.client}, nil
+	return made, &newFile{r.handles.Open(ctx, nfs.Node{Handle: made.handle}, os.O_WRONLY), ctx, r.client, r.server}, nil
 }
 
 // create makes a file whose name is random. It waits a little for the reply after a cancellation, because the server

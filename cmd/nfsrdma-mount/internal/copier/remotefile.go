@@ -36,6 +36,7 @@ type newFile struct {
 	*nfs.File
 	ctx    context.Context
 	client *nfs.Client
+	server string
 }
 
 // writeWhole makes one stable WRITE. If that cannot do it all, the File writes the data from its start.
