@@ -1,0 +1,75 @@
+package copier
+
+import (
+	"bytes"
+	"context"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/nfsrdma/nfsrdma"
+	"github.com/nfsrdma/nfsrdma/nfs"
+	"github.com/nfsrdma/nfsrdma/sim/harness"
+	"github.com/nfsrdma/nfsrdma/sim/server"
+)
+
+// largeData takes the server three COPYs.
+var largeData = bytes.Repeat([]byte("0123456"), 9<<20/7)
+
+// withLargeFile returns a server of version 4.2 that holds largeData as src, and an old dst.
+func withLargeFile(t *testing.T, config server.Config) *harness.Harness {
+	h := harness.New(t, harness.Config{Parallel: true, Server: config, Options: nfsrdma.Options{Version: nfs.Version42}})
+	require.NoError(t, h.Client().WriteFile(t.Context(), "src", largeData, 0o644))
+	require.NoError(t, h.Client().WriteFile(t.Context(), "dst", []byte("old"), 0o644))
+	return h
+}
+
+// requireTarget checks what dst holds after a power cut, and that no temporary file is left.
+func requireTarget(t *testing.T, h *harness.Harness, want []byte) {
+	h.Server.Reboot()
+	got, err := h.Client().ReadFile(t.Context(), "dst")
+	require.NoError(t, err)
+	require.True(t, bytes.Equal(want, got), "dst has %d bytes that are not the %d wanted", len(got), len(want))
+	entries, err := h.Client().ReadDir(t.Context(), ".")
+	require.NoError(t, err)
+	require.Len(t, entries, 2)
+}
+
+func TestCopyWithinAServerMovesNoDataIfTheServerCan(t *testing.T) {
+	for _, unsupported := range [][]string{nil, {"COPY"}} {
+		h := withLargeFile(t, server.Config{Unsupported: unsupported})
+		if unsupported == nil {
+			h.Inject(harness.Reboot(), harness.Trigger{Procedure: "COPY", Skip: 1})
+		}
+		var counted atomic.Int64
+		c := Copier{OnBytes: func(n int) { counted.Add(int64(n)) }}
+		require.NoError(t, copyTo(t.Context(), c, onServer(h, "src"), onServer(h, "dst")))
+		assert.Equal(t, unsupported == nil, h.Server.Stats().Operations["READ"] == 0)
+		assert.EqualValues(t, len(largeData), counted.Load())
+		requireTarget(t, h, largeData)
+	}
+}
+
+func TestFailedCopyWithinAServerKeepsTheOldTarget(t *testing.T) {
+	h := withLargeFile(t, server.Config{MaxBytes: 15 << 20})
+	require.ErrorIs(t, copyTo(t.Context(), Copier{}, onServer(h, "src"), onServer(h, "dst")), syscall.ENOSPC)
+	assert.Positive(t, h.Server.Stats().Operations["COPY"])
+	requireTarget(t, h, []byte("old"))
+
+	h = withLargeFile(t, server.Config{})
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	h.Inject(harness.AtServer("cancel", func(x *harness.Exchange) { cancel(); x.Serve() }), harness.Trigger{Procedure: "COPY"})
+	_ = copyTo(ctx, Copier{}, onServer(h, "src"), onServer(h, "dst")) // A cancellation need not be reported.
+	requireTarget(t, h, []byte("old"))
+}
+
+func TestServersOfOneNameDoNotCopyEachOthersHandles(t *testing.T) {
+	from, to := withLargeFile(t, server.Config{}), withLargeFile(t, server.Config{})
+	require.NoError(t, to.Client().WriteFile(t.Context(), "src", make([]byte, len(largeData)), 0o644))
+	require.NoError(t, copyTo(t.Context(), Copier{}, onServer(from, "src"), onServer(to, "dst")))
+	requireTarget(t, to, largeData)
+}
