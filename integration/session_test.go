@@ -36,7 +36,6 @@ func inSession(t *testing.T, name string, version nfs.Version, test func(*testin
 }
 
 func TestWriterWithOpenFilesOutlivesTheServersState(t *testing.T) {
-	const files, rounds, blocks = 3, 4, 8
 	at := func(fault harness.Fault, operation string) func(*harness.Harness) {
 		return func(h *harness.Harness) { h.Inject(fault, harness.Trigger{Procedure: operation}) }
 	}
@@ -54,38 +53,44 @@ func TestWriterWithOpenFilesOutlivesTheServersState(t *testing.T) {
 	} {
 		for _, version := range []nfs.Version{nfs.Version41, nfs.Version42} {
 			inSession(t, fmt.Sprint(version, " ", name), version, func(t *testing.T, h *harness.Harness) {
-				var open [files]*nfs.File
-				for i := range open {
-					var err error
-					open[i], err = h.Client().Create(t.Context(), fmt.Sprint(i))
-					require.NoError(t, err)
-				}
-				for round := range rounds {
-					for i, f := range open {
-						_, err := f.Write(blocksOf(i, (round+1)*blocks)[round*blocks*clusterBlock:])
-						require.NoError(t, err)
-						if i == 0 {
-							synctest.Wait() // The server has unstable data to lose.
-							lose(h)
-						}
-					}
-					for _, f := range open {
-						require.NoError(t, f.Sync())
-					}
-				}
-				stats := h.Server.Stats()
-				assert.Greater(t, stats.Operations["RECLAIM_COMPLETE"], uint64(rounds), "each round loses the session")
-				assert.Equal(t, []int{1, 1}, []int{stats.Clients, stats.Sessions})
-
-				h.Server.Reboot() // Only what is stable is left.
-				for i, f := range open {
-					got, err := h.Client().ReadFile(t.Context(), fmt.Sprint(i))
-					require.NoError(t, err)
-					assert.Equal(t, blocksOf(i, rounds*blocks), got)
-					require.NoError(t, f.Close())
-				}
+				writeThrough(t, h, lose)
 			})
 		}
+	}
+}
+
+// writeThrough writes to several open files, calls lose before each Sync of them, and checks what the server has kept.
+func writeThrough(t *testing.T, h *harness.Harness, lose func(*harness.Harness)) {
+	const files, rounds, blocks = 3, 4, 8
+	var open [files]*nfs.File
+	for i := range open {
+		var err error
+		open[i], err = h.Client().Create(t.Context(), fmt.Sprint(i))
+		require.NoError(t, err)
+	}
+	for round := range rounds {
+		for i, f := range open {
+			_, err := f.Write(blocksOf(i, (round+1)*blocks)[round*blocks*clusterBlock:])
+			require.NoError(t, err)
+			if i == 0 {
+				synctest.Wait() // The server has unstable data to lose.
+				lose(h)
+			}
+		}
+		for _, f := range open {
+			require.NoError(t, f.Sync())
+		}
+	}
+	stats := h.Server.Stats()
+	assert.Greater(t, stats.Operations["RECLAIM_COMPLETE"], uint64(rounds), "each round loses the session")
+	assert.Equal(t, []int{1, 1}, []int{stats.Clients, stats.Sessions})
+
+	h.Server.Reboot() // Only what is stable is left.
+	for i, f := range open {
+		got, err := h.Client().ReadFile(t.Context(), fmt.Sprint(i))
+		require.NoError(t, err)
+		assert.Equal(t, blocksOf(i, rounds*blocks), got)
+		require.NoError(t, f.Close())
 	}
 }
 
@@ -266,15 +271,30 @@ func TestOpenIsClosedAlthoughItsRecoveryGotABadReply(t *testing.T) {
 			require.NoError(t, err)
 		},
 	} {
-		synctest.Test(t, func(t *testing.T) {
-			// With so small a threshold, the reply to an OPEN comes by chunk.
-			h := harness.New(t, harness.Config{Options: nfsrdma.Options{Version: nfs.Version4, Inline: 1024}, Parallel: true})
-			f, err := h.Client().Create(t.Context(), "file")
-			require.NoError(t, err)
-			lose(t, h, f)
-			require.NoError(t, f.Close())
-			time.Sleep(time.Second)
-			assert.Zero(t, h.Server.Stats().Opens, name)
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				// With so small a threshold, the reply to an OPEN comes by chunk.
+				h := harness.New(t, harness.Config{Options: nfsrdma.Options{Version: nfs.Version4, Inline: 1024}, Parallel: true})
+				f, err := h.Client().Create(t.Context(), "file")
+				require.NoError(t, err)
+				lose(t, h, f)
+				require.NoError(t, f.Close())
+				time.Sleep(time.Second)
+				assert.Zero(t, h.Server.Stats().Opens)
+			})
 		})
 	}
+}
+
+func TestOneMalformedReplyDoesNotCostTheSession(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := harness.New(t, harness.Config{Options: nfsrdma.Options{Version: nfs.Version4, Inline: 1024}, Parallel: true})
+		c := h.Client()
+		h.Inject(harness.RDMAError(rpcrdma.CodeChunk), harness.Trigger{Procedure: "CREATE"})
+		h.Inject(harness.WrongLength(-8), harness.Trigger{}) // This takes the call that settles the slot.
+		require.Error(t, c.Mkdir(t.Context(), "dir", 0o755))
+		time.Sleep(time.Second)
+		require.NoError(t, c.Mkdir(t.Context(), "dir", 0o755))
+		assert.EqualValues(t, 1, h.Server.Stats().Operations["CREATE_SESSION"])
+	})
 }

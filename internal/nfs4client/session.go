@@ -10,6 +10,10 @@ import (
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
 
+// settleTries is how often a slot in doubt is asked about before a malformed reply ends the session. That is a last resort,
+// because it also loses the replies to other calls, and with them what their OPENs have granted.
+const settleTries = 8
+
 // A session is a table of slots. A call takes a slot and its next sequence number, and the server keeps the slot's latest
 // reply, so that a resend is answered and not run again (RFC 8881 §2.10.6).
 type session struct {
@@ -152,7 +156,7 @@ func (x *Compound) settleLater(s *session, doubtful *slot) {
 		if replay != nil {
 			defer replay.End()
 		}
-		for pause := (backoff{}); !c.settle(s, doubtful, credential, replay); {
+		for pause, try := (backoff{}), 1; !c.settle(s, doubtful, credential, replay, try >= settleTries); try++ {
 			if pause.wait(c.background) != nil {
 				return
 			}
@@ -163,8 +167,10 @@ func (x *Compound) settleLater(s *session, doubtful *slot) {
 }
 
 // settle uses the slot's number for SEQUENCE alone, after which the given-up call can no longer run. If that call has run
-// and had an OPEN, replay draws its reply from the server's cache, so that the open can be closed.
-func (c *Client) settle(s *session, doubtful *slot, credential rpc.Credential, replay *Compound) (settled bool) {
+// and had an OPEN, replay draws its reply from the server's cache, so that the open can be closed. Unless it is
+// final, a malformed reply counts as none.
+func (c *Client) settle(s *session, doubtful *slot, credential rpc.Credential, replay *Compound, final bool) (settled bool) {
+	answered := func(err error) bool { return !unanswered(err) && (final || !errors.Is(err, rpc.ErrProtocol)) }
 	alone := c.beginOwn(credential)
 	defer alone.End()
 	alone.Room(2 * cachedResponse) // A server need not notice that this is another call, and may send the other's reply.
@@ -178,10 +184,10 @@ func (c *Client) settle(s *session, doubtful *slot, credential rpc.Credential, r
 		if _, err = replay.exchange(c.background, s, doubtful); err == nil {
 			replay.adoptOpen(s)
 		}
-		return !unanswered(err)
+		return answered(err)
 	case ran || err == nil || errors.Is(err, nfs4.ErrRetryUncachedRep):
 		return true
-	case !unanswered(err):
+	case answered(err):
 		c.lose(s) // The server gives no usable answer about this slot.
 		return true
 	}
