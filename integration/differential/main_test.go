@@ -4,6 +4,7 @@ package differential
 
 import (
 	"bytes"
+	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -20,6 +21,14 @@ var (
 	isWorker  = flag.Bool("worker", false, "take steps from standard input, and run no tests")
 )
 
+func version4() bool { return *version != "3" }
+
+// allowDelegations turns the server's delegations on or off. The kernel's mounts are one client to the server, so none
+// would be recalled for the mount that plays the second client.
+func allowDelegations(allow bool) error {
+	return os.WriteFile("/proc/sys/fs/leases-enable", []byte(map[bool]string{false: "0", true: "1"}[allow]), 0)
+}
+
 // A worker makes its calls on the main thread, so that a signal can be sent to the thread that waits.
 func init() { runtime.LockOSThread() }
 
@@ -32,12 +41,12 @@ func TestMain(m *testing.M) {
 	if _, err := os.Stat("/sys/class/net/roce0"); err != nil || *command == "" {
 		log.Fatal("these tests run only in the lab's guest: use integration/lab/linux-nfs-lab test -run Differential")
 	}
-	if err := addAccount(alice); err != nil {
+	if err := errors.Join(addAccount(alice), allowDelegations(false)); err != nil {
 		log.Fatal(err)
 	}
 	code := m.Run()
 	stopIdleWorkers()
-	if err := unmountAll(); err != nil {
+	if err := errors.Join(unmountAll(), allowDelegations(true)); err != nil {
 		log.Fatal(err)
 	}
 	os.Exit(code)

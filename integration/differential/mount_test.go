@@ -75,6 +75,9 @@ func (m setup) mountPoint() (string, error) {
 	if err != nil {
 		return "", err
 	}
+	if err := m.nameKernelClient(); err != nil {
+		return "", err
+	}
 	made := &mount{point: point, ended: make(chan struct{})}
 	cmd := m.command(point)
 	cmd.Stdout, cmd.Stderr = &made.output, &made.output
@@ -93,6 +96,15 @@ func (m setup) mountPoint() (string, error) {
 	}
 	mounts[m] = made
 	return point, nil
+}
+
+// nameKernelClient keeps the kernel's relayed mounts of version 4 apart from its others. Under one name it would find
+// that both ports lead to one server, and use the first connection for all.
+func (m setup) nameKernelClient() error {
+	if !m.kernel || !version4() {
+		return nil
+	}
+	return os.WriteFile("/sys/fs/nfs/net/nfs_client/identifier", fmt.Append(nil, "relayed=", m.relayed), 0)
 }
 
 func (m setup) command(point string) *exec.Cmd {
