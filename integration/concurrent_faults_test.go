@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs4"
+	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
 	"github.com/nfsrdma/nfsrdma/sim/server"
 )
 
@@ -45,8 +47,8 @@ type faultyServer struct {
 	// commits takes a token from one COMMIT, which then waits for its connection to end.
 	commits chan struct{}
 
-	// A reboot empties the duplicate request cache, after which NFSv3 cannot keep a change of names from running twice.
-	// So such changes hold rebooting for reading.
+	// A reboot empties the duplicate request cache and ends each session, after which nothing keeps a change of names from
+	// running twice. So such changes hold rebooting for reading.
 	rebooting sync.RWMutex
 }
 
@@ -57,13 +59,13 @@ type serverPause struct {
 
 func newFaultyServer(events *eventCounts) *faultyServer {
 	s := &faultyServer{events: events, commits: make(chan struct{})}
-	s.Server = server.New(server.Config{Intercept: s.intercept})
+	s.Server = server.New(server.Config{Intercept: s.intercept, Grace: time.Second}) // A mount may be idle at a reboot.
 	return s
 }
 
 func (s *faultyServer) intercept(x *server.Exchange) {
-	procedure := x.Procedure.Number
-	if nfs3.Proc(procedure) == nfs3.ProcCommit {
+	procedure := procedureOf(x)
+	if procedure == nfs3.ProcCommit {
 		select {
 		case s.commits <- struct{}{}:
 			<-x.Context.Done()
@@ -74,12 +76,43 @@ func (s *faultyServer) intercept(x *server.Exchange) {
 	reply := x.Run()
 	switch {
 	case reply == nil:
-	case procedure != 0 && s.loseReplyTo.CompareAndSwap(procedure, 0):
+	case procedure != 0 && s.loseReplyTo.CompareAndSwap(uint32(procedure), 0):
 		s.events.add(lostReply)
 		x.Disconnect()
 	default:
 		s.hold(x, heldReply)
 		x.Send(reply)
+	}
+}
+
+// changes gives the procedure of version 3 that does the work of an operation.
+var changes = map[nfs4.Op]nfs3.Proc{
+	nfs4.OpWrite: nfs3.ProcWrite, nfs4.OpCommit: nfs3.ProcCommit, nfs4.OpOpen: nfs3.ProcCreate,
+	nfs4.OpCreate: nfs3.ProcMkdir, nfs4.OpRename: nfs3.ProcRename, nfs4.OpRemove: nfs3.ProcRemove,
+}
+
+// procedureOf returns the procedure of a call. For a COMPOUND it is that of its change, or else NULL.
+func procedureOf(x *server.Exchange) nfs3.Proc {
+	if x.Procedure.Version == nfs3.Version || len(x.Args) == 0 {
+		return nfs3.Proc(x.Procedure.Number)
+	}
+	d := xdr.NewDecoder(x.Args)
+	in := &nfs4.Coder{In: &d}
+	new(nfs4.CompoundArgs).Code(in)
+	for {
+		switch op := nfs4.Op(d.Uint32()); op {
+		case nfs4.OpSaveFH, nfs4.OpRestoreFH:
+		case nfs4.OpSequence:
+			new(nfs4.SequenceArgs).Code(in)
+		case nfs4.OpPutFH:
+			new(nfs4.Handle).Code(in)
+		case nfs4.OpLookup:
+			new(nfs4.Name).Code(in)
+		case nfs4.OpVerify, nfs4.OpNVerify:
+			new(nfs4.Attrs).Code(in)
+		default:
+			return changes[op]
+		}
 	}
 }
 

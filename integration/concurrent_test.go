@@ -24,7 +24,7 @@ import (
 
 var (
 	concurrentSeed = flag.Uint64("concurrent.seed", 1, "the seed of the concurrent work and its faults")
-	concurrentTime = flag.Duration("concurrent.time", 16*time.Second, "how long the concurrent work runs, at the least")
+	concurrentTime = flag.Duration("concurrent.time", 16*time.Second, "how long the concurrent work runs on each version, at the least")
 )
 
 const (
@@ -36,10 +36,12 @@ const (
 
 func TestConcurrentProgramsOnTwoMountsSurviveFaults(t *testing.T) {
 	for name, allowOther := range map[string]bool{"one user": false, "allow_other": true} {
-		t.Run(name, func(t *testing.T) {
-			t.Logf("seed %d", *concurrentSeed)
-			newCluster(t, allowOther).run(*concurrentTime / 2)
-		})
+		for _, version := range []nfs.Version{nfs.Version3, nfs.Version42} {
+			t.Run(fmt.Sprintf("%s/%s", name, version), func(t *testing.T) {
+				t.Logf("seed %d", *concurrentSeed)
+				newCluster(t, version, allowOther).run(*concurrentTime / 2)
+			})
+		}
 	}
 }
 
@@ -56,7 +58,7 @@ type cluster struct {
 	events eventCounts
 }
 
-func newCluster(t *testing.T, allowOther bool) *cluster {
+func newCluster(t *testing.T, version nfs.Version, allowOther bool) *cluster {
 	c := &cluster{t: t, allowOther: allowOther}
 	device := fixture.Device(t, hca.Config{})
 	c.server = newFaultyServer(&c.events)
@@ -70,7 +72,7 @@ func newCluster(t *testing.T, allowOther bool) *cluster {
 	c.direct = fixture.Mount(t, source, fixture.Options(t, ports+portOf(t, tcp)+",proto=tcp"))
 	require.NoError(t, c.direct.Chmod(t.Context(), ".", 0o777))
 	// Small WRITEs make a file of modest size take several, and a COMMIT.
-	options := ports + portOf(t, rdma) + ",wsize=16384"
+	options := ports + portOf(t, rdma) + ",wsize=16384,vers=" + string(version)
 	if allowOther {
 		options += ",allow_other"
 	}
@@ -120,7 +122,9 @@ func (c *cluster) run(d time.Duration) {
 		return
 	}
 	assert.Empty(c.t, c.missedGoals(), "these never happened")
-	assert.Positive(c.t, c.server.Stats().DuplicateHits, "no call was sent again after it had run")
+	stats := c.server.Stats()
+	assert.Zero(c.t, stats.ReusedSlots)
+	assert.Positive(c.t, stats.DuplicateHits+stats.Replays, "no call was sent again after it had run")
 	c.server.reboot()
 	for _, w := range workloads {
 		assert.NoError(c.t, w.audit())
