@@ -2,6 +2,7 @@ package nfs
 
 import (
 	"context"
+	"io/fs"
 )
 
 // An ACLTag says whom an [ACLEntry] is about. The values are those of acl(5), in the order that an ACL has them.
@@ -37,6 +38,13 @@ type ACLs struct {
 // ACLs returns the POSIX ACLs of file, by the NFSACL protocol. Where the server has none, the error matches ENOTSUP.
 func (h Handles) ACLs(ctx context.Context, file Handle) (acls ACLs, err error) {
 	return h.protocol.acls(ctx, file)
+}
+
+// SearchBits reads the NFSv4 ACL of dir, and returns the x bit of each class (owner, group, others) all of whose users
+// that ACL lets search it. A cache that several users share can rely on the mode only if it has no other x bit.
+// Where the version or the server has no such ACLs, the error matches ENOTSUP.
+func (h Handles) SearchBits(ctx context.Context, dir Handle) (fs.FileMode, error) {
+	return h.protocol.searchBits(ctx, dir)
 }
 
 // SetACLs replaces both ACLs of a file. Without an access ACL, the file gets one from the mode in its attributes.

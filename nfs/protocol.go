@@ -53,6 +53,7 @@ type namespace interface {
 	access(ctx context.Context, file Handle, want Rights) (Rights, error)
 	acls(ctx context.Context, file Handle) (ACLs, error)
 	setACLs(ctx context.Context, file Node, acls ACLs) error
+	searchBits(ctx context.Context, dir Handle) (fs.FileMode, error)
 	readlink(ctx context.Context, link Handle) (string, error)
 	// readDir returns a page of at most size bytes, which may be empty, and whose names have not been checked.
 	readDir(ctx context.Context, dir Handle, from Cursor, size int) (DirPage, error)

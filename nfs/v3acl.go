@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"syscall"
 
@@ -14,6 +15,8 @@ import (
 
 // minimalACL is the number of entries in an ACL that says no more than a mode does.
 const minimalACL = 3
+
+func (v3) searchBits(context.Context, Handle) (fs.FileMode, error) { return 0, Status(nfs3.ErrNotSupp) }
 
 func (v v3) acls(ctx context.Context, file Handle) (acls ACLs, err error) {
 	const all = nfs3.ACLAccess | nfs3.ACLAccessCount | nfs3.ACLDefault | nfs3.ACLDefaultCount

@@ -3,6 +3,7 @@ package fusefs
 import (
 	"context"
 	"errors"
+	"os"
 	"slices"
 	"syscall"
 
@@ -16,6 +17,8 @@ type aclCache struct {
 	acls *nfs.ACLs // nil if not cached
 	// extraRights holds the users to whom the server gives more than the mode and the ACL do.
 	extraRights []nfs.ACLEntry
+	// searchBits, unless nil, is what the NFSv4 ACL of a directory leaves of the x bits: see [nfs.Handles.SearchBits].
+	searchBits *os.FileMode
 }
 
 // currentACL returns the aclCache of n, emptied if the rights may have changed. The caller holds fs.mu.
@@ -51,6 +54,40 @@ func (fs *fileSystem) aclsOf(ctx context.Context, n *node) (nfs.ACLs, error) {
 		n.currentACL().acls = &acls
 	}
 	return acls, nil
+}
+
+// readSearchBits reads the NFSv4 ACL of dir, if guardsNames needs that. The names stay guarded after a failure.
+func (fs *fileSystem) readSearchBits(ctx context.Context, dir *node) {
+	if !fs.version4 || !fs.shared || fs.config.NoACL {
+		return
+	}
+	fs.mu.Lock()
+	known := dir.currentACL().searchBits != nil
+	fs.mu.Unlock()
+	if known {
+		return
+	}
+	asked := fs.now()
+	bits, err := fs.handles.SearchBits(ctx, dir.Handle)
+	if errors.Is(err, syscall.ENOTSUP) {
+		bits, err = searchBits, nil
+	}
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	// One user's refusal says nothing about the ACL, but a reply that cannot be used would come again.
+	if asked > dir.RightsChangedAt && !isRefusal(err) && ctx.Err() == nil {
+		dir.currentACL().searchBits = &bits
+	}
+}
+
+// mayHideACL reports whether an ACL that the kernel does not see may keep a user from searching dir.
+// The caller holds fs.mu.
+func (fs *fileSystem) mayHideACL(dir *node) bool {
+	if fs.config.NoACL || !fs.version4 {
+		return fs.config.NoACL
+	}
+	allowed := dir.currentACL().searchBits
+	return allowed == nil || dir.Attr.Mode&searchBits&^*allowed != 0
 }
 
 // setACL replaces the access ACL of n, or with isDefault its default ACL. A nil acl removes it.

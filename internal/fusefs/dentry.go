@@ -17,6 +17,8 @@ const (
 	briefExpiryWait, longExpiryWait = 20 * time.Millisecond, time.Second
 	// maxRefused bounds the threads that a node remembers to have refused.
 	maxRefused = 16
+	// searchBits are the x bits of a mode.
+	searchBits = 0o111
 )
 
 // dentries is what the kernel caches of a directory's names.
@@ -26,12 +28,11 @@ type dentries struct {
 }
 
 // guardsNames reports whether each use of a name in dir has to come to us, because the kernel's own check of the right
-// to search it is not enough: it lets root through, whom the server may squash, and with noacl it sees no ACL.
+// to search it is not enough: it lets root through, whom the server may squash, and it may not see the ACL.
 // The caller holds fs.mu.
 func (fs *fileSystem) guardsNames(dir *node) bool {
-	const searchBits = 0o111
 	keepsRootOut := dir.Attr.Mode&searchBits != searchBits && !fs.rootIsRoot
-	return fs.shared && (keepsRootOut || fs.config.NoACL || fs.config.LookupCache == LookupNone)
+	return fs.shared && (keepsRootOut || fs.mayHideACL(dir) || fs.config.LookupCache == LookupNone)
 }
 
 // cacheDentry returns for how long the kernel may keep a name of n, which is as long as the attributes of its

@@ -53,6 +53,7 @@ func (fs *fileSystem) OpenDir(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse
 			return err
 		}
 		fs.publishDir(ctx, dir)
+		fs.readSearchBits(ctx, dir)
 		fs.mu.Lock()
 		defer fs.mu.Unlock()
 		out.Fh = fs.newID()

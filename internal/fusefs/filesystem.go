@@ -29,7 +29,7 @@ type fileSystem struct {
 	blockSize uint32
 	clock     metacache.Clock
 	shared    bool // Several users may use the mount, so the kernel checks their rights too.
-	version4  bool // The server has opens, and times of 64 bits.
+	version4  bool // The server has opens, its own kind of ACL, and times of 64 bits.
 	hasACLs   bool // The server speaks NFSACL, and the mount may use it.
 
 	noXattrs sync.Map // by fsid, the refusal of a file system that has no extended attributes
@@ -70,8 +70,6 @@ func newFileSystem(client *nfs.Client, config Config) (*fileSystem, error) {
 	}
 	fs.handles = fs.handles.ObserveAttrs(fs.absorbSeen)
 	fs.cache = fs.newCache()
-	// A server of version 4 obeys ACLs that the mount cannot read, which is the same case as noacl.
-	fs.config.NoACL = config.NoACL || fs.version4
 	// Under sec=none there is no identity to carry.
 	fs.config.PerCaller = config.PerCaller && client.Credential(context.Background()).Flavor() == rpc.FlavorSys
 
@@ -84,7 +82,7 @@ func newFileSystem(client *nfs.Client, config Config) (*fileSystem, error) {
 	}
 	fs.fsid = attr.FSID
 	fs.intern(nfs.Node{Handle: root, Attr: attr}, asked) // The first ID is the root's.
-	if !fs.config.NoACL {
+	if !config.NoACL {
 		_, err := fs.handles.ACLs(ctx, root)
 		fs.hasACLs = err == nil
 	}

@@ -60,6 +60,7 @@ func (fs *fileSystem) replyEntry(e entry, n *node) {
 func (fs *fileSystem) Lookup(cancel <-chan struct{}, in *fuse.InHeader, base string, out *fuse.EntryOut) fuse.Status {
 	return fs.serve(cancel, in, func(ctx context.Context, dir *node) error {
 		e := entry{dir, base, in.Uid, out}
+		fs.readSearchBits(ctx, dir)
 		if fs.retrying(in.Pid) {
 			return fs.lookupAndHold(ctx, e)
 		}
