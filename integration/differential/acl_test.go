@@ -14,9 +14,10 @@ import (
 // Its extended attribute is a version, and then a tag, the rights and an ID for each entry.
 
 const (
-	aclPrefix  = "system.posix_acl_"
-	aclVersion = 2
-	noID       = 1<<32 - 1
+	nfs4ACLName = "system.nfs4_acl"
+	aclPrefix   = "system.posix_acl_"
+	aclVersion  = 2
+	noID        = 1<<32 - 1
 )
 
 // The tag of a named user or group is twice that of the owner or the owning group.

@@ -73,7 +73,7 @@ func TestFileRemovedBySecondClient(t *testing.T) {
 		r.do("put file data; open f file rw,direct; mkdir d 755; put d/f old")
 		awaitTick()
 		other.do("unlink file; unlink d/f; rmdir d; mkdir d 755; put d/f new")
-		r.expect("ESTALE", "pread f 0 4")
+		r.expect(byVersion("ESTALE", "data"), "pread f 0 4")
 		r.expect("new", "write f more; close f; cat d/f")
 		r.do("put file again")
 	})

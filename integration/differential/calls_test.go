@@ -177,7 +177,8 @@ func connect(o operands) string {
 func listAttributes(o operands) string {
 	buf := make([]byte, 1024)
 	n, err := unix.Listxattr(o[0], buf)
-	return outcome("["+strings.ReplaceAll(strings.TrimSuffix(string(buf[:max(n, 0)]), "\x00"), "\x00", " ")+"]", err)
+	names := strings.ReplaceAll(string(buf[:max(n, 0)]), nfs4ACLName+"\x00", "") // It would meet noNFS4ACL.
+	return outcome("["+strings.ReplaceAll(strings.TrimSuffix(names, "\x00"), "\x00", " ")+"]", err)
 }
 
 func awaitHandler(operands) string {

@@ -144,6 +144,9 @@ func (g *generator) open(p *process) {
 	g.opened++
 	f, name := fmt.Sprint("f", g.opened), g.existing(unix.S_IFREG)
 	flags := pick(g, "rw", "rw", "rw", "r", "w") + pick(g, "", "", "", ",append", ",trunc", ",dsync", ",direct")
+	if version4() && flags == "r,trunc" {
+		flags = "r" // It would meet readOnlyTrunc.
+	}
 	if g.IntN(3) == 0 {
 		name, flags = g.fresh(), flags+pick(g, ",creat ", ",creat,excl ")+g.mode()
 	}
@@ -204,7 +207,7 @@ func (g *generator) inspect(p *process) {
 		access = strings.NewReplacer(" 2", " 3", " 6", " 7").Replace(access) // Without X_OK it could meet unsearchable.
 	}
 	acl := pick(g, " access", " default")
-	if g.setup == shared.with("noacl") {
+	if g.setup == shared.with("noacl") || g.setup.allowOther && version4() {
 		acl = " default" // The other would meet noACLErrno.
 	}
 	p.do("%s", pick(g, "stat "+name, "stat "+g.fresh(), "cat "+g.existing(unix.S_IFREG), "ls "+path.Dir(name),
@@ -229,11 +232,16 @@ func (g *generator) changeRights(p *process) {
 	name := g.existing(0)
 	inode := g.stat(name).Ino
 	g.closeIf(func(f openFile) bool { return f.inode == inode && f.uid != p.uid })
-	p.do("%s; stat %s", pick(g,
-		"chmod "+name+" "+g.mode(), "chmod "+name+" "+g.mode(),
-		"chown "+name+pick(g, " -1", " -1", " 1001", " 1002")+pick(g, " -1", " 2000", " 3000"),
-		"setacl "+name+" access "+g.acl(), "setacl "+g.existing(unix.S_IFDIR)+" default "+g.acl(),
-		"rmacl "+name+pick(g, " access", " default")), name)
+	steps := []string{
+		"chmod " + name + " " + g.mode(), "chmod " + name + " " + g.mode(),
+		"chown " + name + pick(g, " -1", " -1", " 1001", " 1002") + pick(g, " -1", " 2000", " 3000"),
+		"setacl " + name + " access " + g.acl(), "setacl " + g.existing(unix.S_IFDIR) + " default " + g.acl(),
+		"rmacl " + name + pick(g, " access", " default"),
+	}
+	if version4() { // It has extended attributes, and no POSIX ACLs.
+		steps = append(steps[:3], "setxattr "+name+" user.x "+g.mode(), "getxattr "+name+" user.x")
+	}
+	p.do("%s; stat %s", pick(g, steps...), name)
 }
 
 func (g *generator) changeFile(p *process) {

@@ -23,6 +23,21 @@ var (
 
 func version4() bool { return *version != "3" }
 
+// byVersion returns what applies to the version in use.
+func byVersion[T any](for3, for4 T) T {
+	if version4() {
+		return for4
+	}
+	return for3
+}
+
+// onlyOn skips a scenario, unless the major version is the one given.
+func onlyOn(t *testing.T, major int, reason string) {
+	if major != byVersion(3, 4) {
+		t.Skip(reason)
+	}
+}
+
 // allowDelegations turns the server's delegations on or off. The kernel's mounts are one client to the server, so none
 // would be recalled for the mount that plays the second client.
 func allowDelegations(allow bool) error {

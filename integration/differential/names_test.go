@@ -42,7 +42,13 @@ func TestCallsBeyondTheProtocol(t *testing.T) {
 		r.do("open f a rw; fallocate f 9000; open t . w,tmpfile; setxattr a user.x y; getxattr a user.x; listxattr a")
 		r.do("open d a w,append,direct")
 		s.excuse(directAppend)
-		r.expect("EAGAIN", "flock f; open g a r; flock g")
+		r.expect("EAGAIN", "flock f; open g a rw; flock g")
+		if version4() {
+			r.expect("EBADF", "open h b r; flock h")
+			s.excuse(readOnlyLock)
+			r.do("getxattr a %s", nfs4ACLName)
+			s.excuse(noNFS4ACL)
+		}
 	})
 }
 
@@ -80,7 +86,7 @@ func TestUnlinkedOpenFile(t *testing.T) {
 }
 
 // mountAndRead mounts a path below the scenario's directory, and reads the file f there.
-func (s *side) mountAndRead(source, options string) {
+func (s *side) mountAndRead(source, options, want string) {
 	m := s.setup.with(options)
 	m.export = path.Join(s.dir, source)
 	point, err := m.mountPoint()
@@ -88,14 +94,14 @@ func (s *side) mountAndRead(source, options string) {
 	if err == nil {
 		result = readAll(path.Join(point, "f"))
 	}
-	s.prove(s.record("mount "+source+" ("+options+") and read f", result), "right")
+	s.prove(s.record("mount "+source+" ("+options+") and read f", result), want)
 }
 
 func TestSourceBelowClosedDirectory(t *testing.T) {
 	compare(t, squashed, func(s *side) {
 		s.as(alice).do("mkdir closed 750; mkdir closed/home 755; put closed/home/f right")
 		s.as(root).expect("EACCES", "cat closed/home/f")
-		s.mountAndRead("closed/home", "")
+		s.mountAndRead("closed/home", "", byVersion("right", "refused")) // Version 4 has no MOUNT to walk the path for it.
 	})
 }
 
@@ -107,7 +113,7 @@ func TestSourceThroughSymlink(t *testing.T) {
 		server.do("symlink other %s; symlink up ../../disk/%s", elsewhere, path.Base(elsewhere))
 		require.NoError(t, os.Symlink(path.Join(s.dir, "d"), path.Join(s.dir, "absolute")))
 		for _, link := range []string{"absolute", "other", "up"} {
-			s.mountAndRead(link, "")
+			s.mountAndRead(link, "", "right")
 		}
 		server.do("unlink absolute; unlink %s/f; rmdir %[1]s", elsewhere)
 	})
@@ -117,6 +123,7 @@ func TestSourceThroughSymlink(t *testing.T) {
 func TestOptionsFromTheMountTable(t *testing.T) {
 	compare(t, rootOnly, func(s *side) {
 		s.server().do("put f right")
-		s.mountAndRead(".", "relatime,namlen=255,hard,sec=sys,mountvers=3,mountproto=udp,local_lock=all")
+		s.mountAndRead(".", "relatime,namlen=255,hard,sec=sys,"+
+			byVersion("mountvers=3,mountproto=udp,local_lock=all", "clientaddr=127.0.0.1,local_lock=none"), "right")
 	})
 }

@@ -110,7 +110,8 @@ func TestRootSquash(t *testing.T) {
 			r.do("ls d; stat d/f; append public x; truncate public 0")
 			r.do("chown f 0 0; chmod public 666; utimes public 5; chmod f 600; cat f; mknull null 666; mkfifo fifo 600")
 			s.server().do("mkfifo private 600")
-			r.expect("EACCES", "open f private rw")
+			// The kernel's client of version 4 gives EIO for a FIFO that it has not looked up before.
+			r.expect("EACCES", "stat private; open f private rw")
 			s.excuse(map[bool]difference{true: localRights, false: specialModes}[m.allowOther])
 			for _, step := range []string{"access secret 4", "access public 2", "cd d"} {
 				r.expect("EACCES", "%s", step)
@@ -196,6 +197,7 @@ func TestMountInAnotherPIDNamespace(t *testing.T) {
 const groupACL = "u::7,g::7,g:3000:7,m::7,o::5"
 
 func TestAccessACL(t *testing.T) {
+	onlyOn(t, 3, "version 4 has no NFSACL")
 	compare(t, shared, func(s *side) {
 		a, b, c := s.as(alice), s.as(bob), s.as(carol)
 		a.do("put f data; getacl f access; listxattr f; setacl f access u::6,u:1003:6,g::0,g:3000:0,m::6,o::4")
@@ -215,6 +217,7 @@ func TestAccessACL(t *testing.T) {
 }
 
 func TestDefaultACL(t *testing.T) {
+	onlyOn(t, 3, "version 4 has no NFSACL")
 	for _, m := range []setup{shared, sharedDisk, aliceOnly} {
 		compare(t, m, func(s *side) {
 			a := s.as(alice)
@@ -231,6 +234,7 @@ func TestDefaultACL(t *testing.T) {
 }
 
 func TestNoACL(t *testing.T) {
+	onlyOn(t, 3, "version 4 has no NFSACL")
 	compare(t, shared.with("noacl"), func(s *side) {
 		s.server().do("mkdir d 777; chmod d 777; setacl d default %s", groupACL)
 		s.server().do("put f data; setacl f access u::6,u:1003:6,g::0,m::6,o::0")
@@ -240,6 +244,27 @@ func TestNoACL(t *testing.T) {
 		s.excuse(noACLErrno)
 		a.do("getacl d default; listxattr d; setacl d/f access %s; rmacl d/f access; cat f", groupACL)
 		s.as(carol).expect("data", "cat f")
+	})
+}
+
+// The server obeys POSIX ACLs that a client of version 4 can neither read nor set as such.
+func TestACLsOfTheServer(t *testing.T) {
+	onlyOn(t, 4, "the other scenarios cover version 3")
+	compare(t, shared, func(s *side) {
+		server, a, c := s.server(), s.as(alice), s.as(carol)
+		server.do("mkdir d 777; setacl d default %s; put f data; setacl f access u::6,u:1003:6,g::0,m::6,o::0", groupACL)
+		server.do("chmod d 777; mkdir closed 755; put closed/f data; setacl closed access u::7,u:1003:0,g::5,m::5,o::5")
+		a.expect("file 664", "put d/f data; stat d/f")
+		a.expect("file 644", "put plain data; stat plain")
+		a.do("mkdir d/sub 777; stat d/sub; mkfifo d/fifo 666; stat d/fifo; open f d/excl w,creat,excl 660; stat d/excl")
+		a.do("getacl f access")
+		s.excuse(noACLErrno)
+		a.do("getacl d default; listxattr d; setacl d/f access %s; rmacl d/f access; cat f", groupACL)
+		c.expect("ENOTSUP", "setacl plain access %s", groupACL)
+		s.excuse(aclChangeErrno)
+		c.expect("data", "cat f")
+		a.expect("data", "ls closed; cat closed/f")
+		c.expect("EACCES", "cat closed/f; stat closed/f")
 	})
 }
 
@@ -260,6 +285,9 @@ func TestModeChangedBySecondClient(t *testing.T) {
 func TestACLChangedBySecondClient(t *testing.T) {
 	compare(t, shared, func(s *side) {
 		other, c := s.secondClient(alice), s.as(carol)
+		if version4() { // Only the server can set a POSIX ACL.
+			other = s.server()
+		}
 		other.do("put f data; chmod f 600")
 		c.expect("EACCES", "cat f")
 		awaitTick()

@@ -174,6 +174,7 @@ func TestKilledRenameOverOpenFile(t *testing.T) {
 }
 
 func TestTimedOutRenameOverOpenFile(t *testing.T) {
+	onlyOn(t, 3, "the kernel's client of version 4 waits for as long as the connection lasts, even with soft")
 	soft := pausable.with("soft,timeo=20,retrans=0")
 	renameOverOpenFile(t, soft, func(p *process) { p.side.prove(p.finish(), "EIO") })
 }

@@ -48,8 +48,8 @@ func TestAttributesSetAfterWriting(t *testing.T) {
 func TestTimesOutOfRange(t *testing.T) {
 	compare(t, rootOnly, func(s *side) {
 		r := s.as(root)
-		r.expect("mtime=0.", "put f data; utimes f -3600; stat f")
-		r.expect("mtime=4294967295.", "utimes f 5000000000; stat f")
+		r.expect(byVersion("mtime=0.", "mtime=-3600."), "put f data; utimes f -3600; stat f")
+		r.expect(byVersion("mtime=4294967295.", "mtime=5000000000."), "utimes f 5000000000; stat f")
 		r.do("utimes f 0; stat f; utimes f 2147483648; stat f; utimes f 4294967295; stat f")
 	})
 }
@@ -60,7 +60,13 @@ func TestTruncationToTheSameLength(t *testing.T) {
 		r.expect("mtime=5.", "put f data; utimes f 5; truncate f 4; stat f")
 		s.excuse(sameLength)
 		r.expect("mtime=now", "utimes f 5; open f f rw; ftruncate f 4; close f; stat f")
-		r.expect("mtime=now", "truncate f 0; utimes f 5; open f f rw,trunc; close f; stat f")
+		r.expect(byVersion("mtime=now", "mtime=5."), "truncate f 0; utimes f 5; open f f rw,trunc; close f; stat f")
+		if version4() {
+			s.excuse(emptyTrunc)
+			r.expect("EACCES", "put f data; open f f r,trunc")
+			s.excuse(readOnlyTrunc)
+			r.do("put f data")
+		}
 	})
 }
 
