@@ -3,11 +3,13 @@ package fusefs
 import (
 	"context"
 	"errors"
+	"slices"
 	"syscall"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"github.com/nfsrdma/nfsrdma/internal/metacache"
 	"github.com/nfsrdma/nfsrdma/nfs"
 )
 
@@ -173,12 +175,26 @@ func (fs *fileSystem) setattrThrough(ctx context.Context, n *node, f *file, chan
 		change.Size = nil
 	}
 	fs.mu.Lock()
-	n.AbsorbSet(updateOf(update), change.Size)
+	n.AbsorbSet(fs.updateOfSet(n, update), change.Size)
 	fs.mu.Unlock()
 	if err != nil || update.HasAfter {
 		return err
 	}
 	return fs.refresh(ctx, n)
+}
+
+// updateOfSet is updateOf for SETATTR, whose reply in version 4 does not say what the file was like before. While n is
+// open for writing we take it as absorbWrite takes such a reply. Otherwise each O_TRUNC or fchmod would look like another
+// client's change, and cost the next open a LOOKUP. The caller holds fs.mu.
+func (fs *fileSystem) updateOfSet(n *node, u nfs.Update) metacache.Update {
+	update := updateOf(u)
+	if fs.version4 && !u.HasBefore && slices.ContainsFunc(n.files, func(f *file) bool { return f.writable }) {
+		update.Before = &metacache.Stamp{Size: n.Attr.Size, Mtime: n.Attr.Mtime, Ctime: n.Attr.Ctime, Change: n.Attr.Change}
+		if n.pages.filled {
+			n.pages.staleAt = fs.now()
+		}
+	}
+	return update
 }
 
 func (fs *fileSystem) Readlink(cancel <-chan struct{}, in *fuse.InHeader) (target []byte, status fuse.Status) {

@@ -118,6 +118,9 @@ func TestVersion4MakesNoNeedlessCall(t *testing.T) {
 	assert.Equal(t, 3, s.compounds(func() { s.read("f") }), "OPEN, READ and CLOSE")
 	assert.Equal(t, 2, s.compounds(func() { s.read("f") }), "OPEN and CLOSE")
 	assert.Zero(t, s.compounds(func() { s.stat("f") }))
+	for range 2 {
+		assert.Equal(t, 4, s.compounds(func() { s.write("f", "text") }), "OPEN, SETATTR, WRITE and CLOSE")
+	}
 	time.Sleep(2 * serverTick)
 	s.list(".")
 	assert.Equal(t, 1, s.compounds(func() { assert.Equal(t, []string{"f"}, s.list(".")) }), "GETATTR")
@@ -127,6 +130,25 @@ func TestVersion4MakesNoNeedlessCall(t *testing.T) {
 	nocto := mountOn(t, s.Harness, config)
 	nocto.read("f")
 	assert.Zero(t, s.compounds(func() { assert.Equal(t, "text", nocto.read("f")) }))
+}
+
+func TestVersion4SharedMountCachesNamesWhereNoACLForbids(t *testing.T) {
+	s := newSite(t, sharedByAll())
+	require.NoError(t, os.Mkdir(s.path("d"), 0o755))
+	s.write("d/f", "text")
+	s.stat("d/f")
+	assert.Zero(t, s.compounds(func() { s.stat("d/f") }))
+}
+
+func TestVersion4OpenSeesAChangeThatOwnChmodHid(t *testing.T) {
+	a, b := twoMounts(t, cached())
+	a.write("f", "first")
+	reader, writer := b.open("f", os.O_RDONLY), b.open("f", os.O_WRONLY)
+	require.Equal(t, "first", readAt(t, reader, 0, 5))
+	a.writeAt("f", "other", 0)
+	require.NoError(t, writer.Chmod(0o600))
+	require.Equal(t, "first", readAt(t, reader, 0, 5), "the change was not hidden")
+	assert.Equal(t, "other", b.read("f"))
 }
 
 func TestVersion4ListsDotsAndHasNoPOSIXACLs(t *testing.T) {
