@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -17,7 +18,7 @@ import (
 
 var (
 	judged    = flag.String("command", "", "the absolute path of a static nfsrdma-mount to judge, in place of this one")
-	version   = flag.String("vers", "3", "the NFS version that TestDifferential mounts with")
+	versions  = flag.String("vers", "3,4.2", "the NFS versions that TestDifferential mounts with, in turn")
 	scenario  = flag.String("scenario", "", "run only the scenarios that match this regular expression")
 	seeds     = flag.Int("seeds", 8, "how many generated scenarios TestDifferential runs")
 	firstSeed = flag.Int("first-seed", 1, "the seed of the first")
@@ -46,10 +47,14 @@ func TestDifferential(t *testing.T) {
 	linux.Run(fmt.Sprintf("cp %s %s/suite && cp %s %[2]s/nfsrdma-mount", suite, dir, command))
 
 	run := func(t *testing.T, flags string) {
-		out := lab.Open(t).Run(fmt.Sprintf("%s/suite -test.v -command %[1]s/nfsrdma-mount -vers %s %s >%[1]s/log 2>&1; "+
-			"status=$?; grep -v '^=== ' %[1]s/log; exit $status", dir, *version, flags))
-		t.Log(out)
-		assert.Contains(t, out, "--- PASS")
+		for version := range strings.SplitSeq(*versions, ",") {
+			t.Run(version, func(t *testing.T) {
+				out := lab.Open(t).Run(fmt.Sprintf("%s/suite -test.v -command %[1]s/nfsrdma-mount -vers %s %s >%[1]s/log 2>&1; "+
+					"status=$?; grep -v '^=== ' %[1]s/log; exit $status", dir, version, flags))
+				t.Log(out)
+				assert.Contains(t, out, "--- PASS")
+			})
+		}
 	}
 	t.Run("Scenarios", func(t *testing.T) {
 		run(t, fmt.Sprintf("-test.run '%s' -test.skip 'TestSeeds|TestManual'", *scenario))
