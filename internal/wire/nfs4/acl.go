@@ -7,11 +7,14 @@ const AttrACL Attr = 12
 
 // The values in an ACE (RFC 8881 §6.2.1) that the client reads.
 const (
-	ACEAllow, ACEDeny = 0, 1 // types
-	ACEInheritOnly    = 0x8  // a flag
-	ACEExecute        = 0x20 // a right
+	ACEAllow       = 0    // a type
+	ACEDeny        = 1    // a type
+	ACEInheritOnly = 0x8  // a flag
+	ACEExecute     = 0x20 // a right
 
-	WhoOwner, WhoGroup, WhoEveryone = "OWNER@", "GROUP@", "EVERYONE@"
+	WhoOwner    = "OWNER@"
+	WhoGroup    = "GROUP@"
+	WhoEveryone = "EVERYONE@"
 )
 
 // An ACE is one entry of an ACL.
