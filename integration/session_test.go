@@ -259,7 +259,7 @@ func TestOpenIsClosedAlthoughItsRecoveryGotABadReply(t *testing.T) {
 	for name, lose := range map[string]func(*testing.T, *harness.Harness, *nfs.File){
 		"the reclaim's reply is unusable": func(t *testing.T, h *harness.Harness, _ *nfs.File) {
 			h.Inject(harness.WrongLength(1<<20), harness.Trigger{Procedure: "OPEN"})
-			h.Inject(harness.DropCall(), harness.Trigger{Skip: 1}) // It would settle the reclaim's slot.
+			h.Inject(harness.DropCall(), harness.Trigger{Procedure: "SEQUENCE", Skip: 1}) // It would settle the reclaim's slot.
 			h.Server.Reboot()
 			require.Error(t, h.Client().Mkdir(t.Context(), "dir", 0o755))
 			synctest.Wait()
