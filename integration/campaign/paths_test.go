@@ -50,6 +50,11 @@ func (s *scenario) drawPaths(r *rand.Rand) {
 		// The bound needs a connection for each path. Spare paths are tried in turn, and a silent one takes a whole dial.
 		if o.Connections == 0 || o.Connections >= max(c.Nodes, len(o.LocalPorts)) {
 			c.MaxStall = maxStall
+			// A timeo of 1 s ends a silent connection before the watchdog does. The call then waits 1 s for that to return,
+			// 2 s on another connection to the same node, and 1 s for that one, which comes to the bound exactly.
+			if o.Timeout == time.Second && o.Connections > c.Nodes {
+				c.MaxStall += time.Second
+			}
 		}
 	}
 }
