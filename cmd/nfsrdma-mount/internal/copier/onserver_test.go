@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -72,4 +74,16 @@ func TestServersOfOneNameDoNotCopyEachOthersHandles(t *testing.T) {
 	require.NoError(t, to.Client().WriteFile(t.Context(), "src", make([]byte, len(largeData)), 0o644))
 	require.NoError(t, copyTo(t.Context(), Copier{}, onServer(from, "src"), onServer(to, "dst")))
 	requireTarget(t, to, largeData)
+}
+
+func TestCopyIsMadeAgainIfItsCommitGoesToAnotherAddress(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := harness.New(t, harness.Config{Parallel: true, Nodes: 2, Options: nfsrdma.Options{Version: nfs.Version42}})
+		require.NoError(t, h.Client().WriteFile(t.Context(), "src", largeData, 0o644))
+		synctest.Wait() // Every connection is made.
+		h.Inject(harness.RefuseNode(time.Minute), harness.Trigger{Procedure: "COMMIT"})
+		require.NoError(t, copyTo(t.Context(), Copier{}, onServer(h, "src"), onServer(h, "dst")))
+		assert.EqualValues(t, 2*3, h.Server.Stats().Operations["COPY"])
+		requireTarget(t, h, largeData)
+	})
 }
