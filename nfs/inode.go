@@ -43,7 +43,7 @@ type inode struct {
 	end        int64         // the length of the file once queue is written, or 0 if unknown
 	unreported []error       // the failures that no File has returned yet
 	timer      *time.Timer   // flushes data that has waited for writeBackDelay
-	closed     []openState   // those of closed Files, which the queue may still need
+	closed     []closedOpen  // those of closed Files, which the queue may still need
 	progress   chan struct{} // closed at the next change of queue; nil if nobody waits
 
 	// failures has, for each credential, the one that Files opened from now on share. They are kept apart because the
@@ -74,17 +74,22 @@ func (ino *inode) releaseWhenIdle(state openState) {
 	}
 	ino.mu.Lock()
 	defer ino.mu.Unlock()
-	if ino.closed = append(ino.closed, state); ino.queue.empty() {
-		ino.releaseClosed()
-	}
+	ino.closed = append(ino.closed, closedOpen{state, ino.queue.lastSeq})
+	ino.releaseClosed()
 }
 
-// releaseClosed is called under ino.mu.
+// A closedOpen is the open of a closed File, and the last extent that can be that File's.
+type closedOpen struct {
+	openState
+	lastSeq uint64
+}
+
+// releaseClosed ends the opens whose extents have left the queue. The caller holds ino.mu.
 func (ino *inode) releaseClosed() {
-	for _, state := range ino.closed {
-		state.Release()
+	for len(ino.closed) > 0 && !ino.queue.holds(ino.closed[0].lastSeq) {
+		ino.closed[0].Release()
+		ino.closed = ino.closed[1:]
 	}
-	ino.closed = nil
 }
 
 // changed notes a change of attributes, which may have been a truncation.

@@ -73,7 +73,7 @@ func (v v4) version() Version {
 	return Version42
 }
 
-func (v v4) close() { v.session.Close() }
+func (v v4) close() { v.session.Close(v.client.flushing) }
 
 func (v v4) observed(o observers) protocol {
 	v.observers = o

@@ -130,7 +130,8 @@ func (x compound) savedAttrsIf(observed bool) {
 func (x compound) made(ctx context.Context, name Name) (Node, error) {
 	node, err := x.node()
 	if refused(err) {
-		return x.v.lookup(ctx, name)
+		node, err = x.v.lookup(ctx, name)
+		x.Opened(node.Handle.id)
 	}
 	return node, err
 }

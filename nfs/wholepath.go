@@ -93,9 +93,10 @@ func (c *Client) readAtOnce(ctx context.Context, path string) ([]byte, error) {
 }
 
 // writeAtOnce is WriteFile in one call, if it reports done. It must not overtake data that waits to be written, and it
-// does not know the file beforehand, so it needs all to be stable.
+// does not know the file beforehand, so it needs all to be stable. After a failure the file is opened again, which its
+// mode must allow.
 func (c *Client) writeAtOnce(ctx context.Context, path string, data []byte, perm fs.FileMode) (done bool, _ error) {
-	if c.cache != nil || c.config.ReadOnly || len(data) > c.writePool.size || c.writePool.loans.Load() > 0 {
+	if c.cache != nil || c.config.ReadOnly || perm&0o200 == 0 || len(data) > c.writePool.size || c.writePool.loans.Load() > 0 {
 		return false, nil
 	}
 	names := c.plainNames(path)

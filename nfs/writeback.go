@@ -252,6 +252,7 @@ func (ino *inode) dispatch() {
 		return
 	}
 	q.retire(c.writePool.put)
+	ino.releaseClosed()
 	if c.writePool.hasWaiters() {
 		ino.makeDue()
 	}
@@ -297,7 +298,6 @@ func (ino *inode) becomeIdle() {
 	ino.timer.Stop()
 	ino.handles.client.unflushed.remove(ino)
 	ino.end = 0
-	ino.releaseClosed()
 	ino.retryUnstable()
 	ino.handles.client.inodes.noteDrain(ino.handle)
 	ino.handles.client.inodes.refer(ino, -1)

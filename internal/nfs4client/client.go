@@ -21,7 +21,9 @@ import (
 const (
 	// closeTimeout is how long Close goes on without a reply. The server drops the rest when the lease expires.
 	closeTimeout = 5 * time.Second
-	closePoll    = time.Millisecond
+	// lastTimeout is the time for giving up state when the caller's own has run out.
+	lastTimeout = time.Second
+	closePoll   = time.Millisecond
 )
 
 // Config describes a Client.
@@ -90,6 +92,8 @@ func Connect(ctx context.Context, t rpc.Transport, config Config) (*Client, erro
 		}
 	}
 	if err != nil {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastTimeout)
+		defer cancel()
 		c.unregister(ctx)
 		c.stopGoroutines()
 		return nil, err
@@ -129,10 +133,18 @@ func (c *Client) spawnLocked(task func()) {
 }
 
 // Close refuses new calls, lets those under way finish, and then gives up all state on the server. If the server is
-// silent for some seconds, it leaves the rest. The transport stays open.
-func (c *Client) Close() {
+// silent for some seconds, it leaves the rest, as it does a second after ctx ends. The transport stays open.
+func (c *Client) Close(ctx context.Context) {
 	c.closing.Store(true)
 	c.goroutines.Go(c.stopIfSilent)
+	c.goroutines.Go(func() {
+		select {
+		case <-ctx.Done():
+			_ = sleep(c.background, lastTimeout)
+			c.stop()
+		case <-c.background.Done():
+		}
+	})
 	for (c.releaseOpens() > 0 || c.active.Load() > 0) && sleep(c.background, closePoll) == nil {
 		continue
 	}

@@ -60,6 +60,8 @@ func (x *Compound) sendUntilAnswered(ctx context.Context, pinned *session) (err 
 			x.client.config.Counter.Delayed(x.ops[x.failedAt()])
 		case x.reply.Status == nfs4.ErrRetryUncachedRep && x.firstChange == 0:
 			// This was a resend of a call whose reply was not kept. It is safe to repeat, under the next number.
+		case x.reply.Status == nfs4.ErrRetryUncachedRep:
+			return withOutcome(errors.New("the server did not keep the reply to a change"), true)
 		case renewals < maxStateidRenewals && x.voidStateids():
 			renewals++
 		default:

@@ -16,8 +16,7 @@ type Open struct {
 	credential rpc.Credential
 	owner      uint64
 	access     nfs4.Share
-	// state is nil until the server has granted the open.
-	state atomic.Pointer[openState]
+	state      atomic.Pointer[openState]
 
 	// The client's lock guards these.
 	handle string
@@ -35,7 +34,9 @@ type openState struct {
 // It fills in the owner.
 func (x *Compound) Open(args *nfs4.OpenArgs) {
 	c := x.client
-	x.addOpen(&Open{client: c, credential: x.credential, owner: c.owners.Add(1), access: args.Access}, args)
+	o := &Open{client: c, credential: x.credential, owner: c.owners.Add(1), access: args.Access}
+	o.state.Store(new(openState))
+	x.addOpen(o, args)
 }
 
 func (x *Compound) addOpen(o *Open, args *nfs4.OpenArgs) {
@@ -76,20 +77,34 @@ func (x *Compound) adoptOpen(s *session) {
 	file := o.handle // A file that is opened again has it already.
 	if x.Result(nfs4.OpGetFH, handle.Code) == nil {
 		file = string(handle)
-	} else if file == "" {
-		return
 	}
 	if res.Delegation == nfs4.DelegateRead || res.Delegation == nfs4.DelegateWrite {
 		delegation := res.DelegationStateid
 		c.spawnLocked(func() { _ = c.giveUp(o.credential, file, nfs4.OpDelegReturn, delegation.Code) })
 	}
-	if last := o.state.Load(); x.closeAt > 0 && x.failedAt() > x.closeAt || last != nil && last.epoch > s.epoch {
+	if last := o.state.Load(); x.closeAt > 0 && x.failedAt() > x.closeAt || last.epoch > s.epoch {
 		return
 	}
 	// With no sequence number a stateid always means the latest state, however OPENs of one owner overtake each other.
 	o.state.Store(&openState{nfs4.Stateid{Other: res.Stateid.Other}, s.epoch})
-	o.handle, c.opens[o] = file, struct{}{}
-	o.closeIfReleased()
+	o.hold(file)
+}
+
+// hold adds o to the client's opens, if its file is known. It is called under the client's lock.
+func (o *Open) hold(file string) {
+	if file != "" {
+		o.handle, o.client.opens[o] = file, struct{}{}
+		o.closeIfReleased()
+	}
+}
+
+// Opened names the file that x has opened, if the server has refused its GETFH. Without that it could not be closed.
+func (x *Compound) Opened(file string) {
+	x.client.mu.Lock()
+	defer x.client.mu.Unlock()
+	if x.open != nil && x.open.handle == "" && x.open.state.Load().epoch > 0 {
+		x.open.hold(file)
+	}
 }
 
 // Release closes o in the background. Calls that still use it go on without it.
@@ -185,6 +200,9 @@ func (o *Open) stateIn(ctx context.Context, s *session) (*openState, error) {
 		return state, nil
 	}
 	lost, _, released := o.snapshot()
+	if lost.epoch >= s.epoch {
+		return lost, nil
+	}
 	if !released {
 		if err := o.reopen(ctx, nil, nfs4.ClaimFH); err != nil && !refused(err) {
 			return nil, err

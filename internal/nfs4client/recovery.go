@@ -104,7 +104,7 @@ func (c *Client) reclaim(ctx context.Context, s *session) error {
 		}
 		reclaims.Go(func() error {
 			err := o.reopen(ctx, s, nfs4.ClaimPrevious)
-			if refused(err) {
+			if err != nil && !unanswered(err) && !errors.Is(err, errSessionLost) { // One user's refusal must not stop the others.
 				lost.Add(1)
 				return nil
 			}

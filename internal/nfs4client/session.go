@@ -5,6 +5,8 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"syscall"
 
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs4"
 	"github.com/nfsrdma/nfsrdma/rpc"
@@ -24,8 +26,23 @@ type session struct {
 	// free holds the idle slots, and forRenewal the one that is kept for the lease, if there are several.
 	free, forRenewal chan *slot
 
+	// timeout is the next time that a soft transport gives up on settling a slot.
+	timeout atomic.Pointer[softTimeout]
+
 	lost   chan struct{}
 	losing sync.Once
+}
+
+// A softTimeout fails the calls that wait for a slot, which never reach the transport and so have no time limit of their own.
+type softTimeout struct {
+	happened chan struct{}
+	err      error
+}
+
+func (s *session) timeOut(err error) {
+	current := s.timeout.Swap(&softTimeout{happened: make(chan struct{})})
+	current.err = err
+	close(current.happened)
 }
 
 type slot struct {
@@ -42,6 +59,7 @@ func newSession(id nfs4.SessionID, limits nfs4.Channel, epoch uint64) *session {
 		id: id, limits: limits, epoch: epoch,
 		free: make(chan *slot, limits.Slots), forRenewal: make(chan *slot, 1), lost: make(chan struct{}),
 	}
+	s.timeout.Store(&softTimeout{happened: make(chan struct{})})
 	for i := range limits.Slots {
 		each := &slot{id: i, sequence: 1, home: s.free}
 		if i == 0 && limits.Slots > 1 {
@@ -52,7 +70,7 @@ func newSession(id nfs4.SessionID, limits nfs4.Channel, epoch uint64) *session {
 	return s
 }
 
-func (s *session) take(ctx context.Context, renewal bool) (*slot, error) {
+func (c *Client) takeSlot(ctx context.Context, s *session, renewal bool) (*slot, error) {
 	var kept chan *slot
 	if renewal {
 		kept = s.forRenewal
@@ -62,7 +80,12 @@ func (s *session) take(ctx context.Context, renewal bool) (*slot, error) {
 		return taken, nil
 	default:
 	}
+	timeout := s.timeout.Load()
 	select {
+	case <-timeout.happened:
+		return nil, withOutcome(timeout.err, false)
+	case <-c.background.Done():
+		return nil, errClosed
 	case taken := <-s.free:
 		return taken, nil
 	case taken := <-kept:
@@ -80,9 +103,9 @@ func (c *Client) lose(s *session) {
 	s.losing.Do(func() { close(s.lost) })
 }
 
-// sendOn sends x on a slot of s. If it returns nil, SEQUENCE has succeeded and x is at the next result.
+// sendOn sends x on a slot of s. If it returns nil, the server has taken the number, and x is past SEQUENCE.
 func (x *Compound) sendOn(ctx context.Context, s *session) error {
-	taken, err := s.take(ctx, len(x.ops) == 1)
+	taken, err := x.client.takeSlot(ctx, s, len(x.ops) == 1)
 	if err != nil {
 		return err
 	}
@@ -123,11 +146,16 @@ func (x *Compound) exchange(ctx context.Context, s *session, on *slot) (inDoubt 
 			if err := pause.wait(ctx); err != nil {
 				return true, withOutcome(err, true)
 			}
-		case nfs4.ErrBadSession, nfs4.ErrDeadSession, nfs4.ErrBadSlot, nfs4.ErrSeqMisordered:
+		case nfs4.ErrBadSession, nfs4.ErrDeadSession, nfs4.ErrBadSlot, nfs4.ErrSeqMisordered,
+			nfs4.ErrExpired, nfs4.ErrStaleClientID: // Ganesha reports an expired lease in this way.
 			x.client.lose(s)
 			return false, errSessionLost
+		case nfs4.ErrRetryUncachedRep: // Ganesha says of SEQUENCE itself what Linux says of the operation after it.
+			return false, nil
 		default:
-			return errors.Is(err, rpc.ErrProtocol) || status == nfs4.ErrSeqFalseRetry || err != nil && inDoubt, err
+			// Only a refused credential is sure to have left the number alone.
+			_, unwelcome := errors.AsType[*rpc.AuthError](err)
+			return err != nil && (inDoubt || !unwelcome), err
 		}
 	}
 }
@@ -147,7 +175,7 @@ func (x *Compound) checkSequence(args *nfs4.SequenceArgs) error {
 // settleLater finds out in the background what became of the number that x had, and only then frees the slot. To reuse the
 // number blindly could draw the reply to x, and to skip it could be refused.
 func (x *Compound) settleLater(s *session, doubtful *slot) {
-	c, credential := x.client, x.credential
+	c := x.client
 	var replay *Compound
 	if x.open != nil {
 		replay = x.clone()
@@ -156,7 +184,7 @@ func (x *Compound) settleLater(s *session, doubtful *slot) {
 		if replay != nil {
 			defer replay.End()
 		}
-		for pause, try := (backoff{}), 1; !c.settle(s, doubtful, credential, replay, try >= settleTries); try++ {
+		for pause, try := (backoff{}), 1; !c.settle(s, doubtful, replay, try >= settleTries); try++ {
 			if pause.wait(c.background) != nil {
 				return
 			}
@@ -169,9 +197,9 @@ func (x *Compound) settleLater(s *session, doubtful *slot) {
 // settle uses the slot's number for SEQUENCE alone, after which the given-up call can no longer run. If that call has run
 // and had an OPEN, replay draws its reply from the server's cache, so that the open can be closed. Unless it is
 // final, a malformed reply counts as none.
-func (c *Client) settle(s *session, doubtful *slot, credential rpc.Credential, replay *Compound, final bool) (settled bool) {
+func (c *Client) settle(s *session, doubtful *slot, replay *Compound, final bool) (settled bool) {
 	answered := func(err error) bool { return !unanswered(err) && (final || !errors.Is(err, rpc.ErrProtocol)) }
-	alone := c.beginOwn(credential)
+	alone := c.beginOwn(c.config.Credential)
 	defer alone.End()
 	alone.Room(2 * cachedResponse) // A server need not notice that this is another call, and may send the other's reply.
 	alone.seal()
@@ -185,11 +213,13 @@ func (c *Client) settle(s *session, doubtful *slot, credential rpc.Credential, r
 			replay.adoptOpen(s)
 		}
 		return answered(err)
-	case ran || err == nil || errors.Is(err, nfs4.ErrRetryUncachedRep):
+	case ran || err == nil:
 		return true
 	case answered(err):
 		c.lose(s) // The server gives no usable answer about this slot.
 		return true
+	case errors.Is(err, syscall.EIO):
+		s.timeOut(err)
 	}
 	return false
 }
