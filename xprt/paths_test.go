@@ -101,6 +101,18 @@ func TestSilentPathsAreLeftAndTakenBack(t *testing.T) {
 	}
 }
 
+func TestShortTimeoutLeavesASilentPathWithManyConnections(t *testing.T) {
+	inBubble(t, reg.FRMR, func(t *testing.T, config harness.Config) {
+		config.Options.Connections, config.Options.Timeout = 16, time.Second
+		h := newCluster(t, config, 2)
+		transport := h.Transport()
+		defer h.Nodes[0].Silence()()
+		began := time.Now()
+		assert.Equal(t, rpc.ServerID(2), answeredBy(t, transport, 1, 0))
+		assert.Equal(t, 2*time.Second, time.Since(began), "timeo, and the wait for its own lane")
+	})
+}
+
 func TestSlowCallIsNotADeadPath(t *testing.T) {
 	for _, credits := range []int{1, 2, 64} {
 		inBubble(t, reg.FRMR, func(t *testing.T, config harness.Config) {

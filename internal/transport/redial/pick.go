@@ -109,13 +109,16 @@ func (t *Transport) await(ctx context.Context, call *rpc.Call, h *history) (*con
 // pickFor returns a connection for call, or else the longest time to wait for a dial before picking again.
 func (t *Transport) pickFor(call *rpc.Call, h *history) (*connection, time.Duration) {
 	lost, server := h.lost, call.Server
-	if lost != nil && errors.Is(lost.Err(), errSilent) {
-		lost = nil
+	var avoid *path
+	if lost != nil && errors.Is(lost.Err(), ErrTimeout) {
+		avoid = lost.path // A short timeo comes before the watchdog's verdict, and the path's other lanes may be as silent.
+	} else if lost != nil && errors.Is(lost.Err(), errSilent) {
+		avoid, lost = lost.path, nil
 	}
 	if lost != nil {
 		server = cmp.Or(server, lost.path.server)
 	}
-	c := t.pick(server, call.Affinity)
+	c := t.pick(server, call.Affinity, avoid)
 	if c == nil {
 		for _, l := range t.lanes {
 			_, _, dialErr := l.state()
@@ -143,14 +146,14 @@ func (t *Transport) pickFor(call *rpc.Call, h *history) (*connection, time.Durat
 }
 
 // pick returns the live connection that ranks best, or nil. Equal ones take turns. It asks each other lane to dial.
-func (t *Transport) pick(server rpc.ServerID, affinity uint64) (best *connection) {
+func (t *Transport) pick(server rpc.ServerID, affinity uint64, avoid *path) (best *connection) {
 	var bestRank rank
 	first := int(t.nextLane.Add(1) % uint32(len(t.lanes)))
 	for i := range t.lanes {
 		l := t.lanes[(first+i)%len(t.lanes)]
 		if c := l.conn.Load(); !c.live() {
 			l.want()
-		} else if r := c.rank(server, affinity); best == nil || r.better(bestRank) {
+		} else if r := c.rank(server, affinity, avoid); best == nil || r.better(bestRank) {
 			best, bestRank = c, r
 		}
 	}
@@ -159,15 +162,15 @@ func (t *Transport) pick(server rpc.ServerID, affinity uint64) (best *connection
 
 // A rank says how well a connection suits a call. Its fields are in order of importance.
 type rank struct {
-	suspect, askedFor bool
+	suspect, avoided, askedFor bool
 	// weight is a hash of the call's affinity and the server address (rendezvous hashing). When an address goes or comes
 	// back, only its own share of the affinities moves.
 	weight uint64
 	calls  int32
 }
 
-func (c *connection) rank(server rpc.ServerID, affinity uint64) rank {
-	r := rank{suspect: c.suspect.Load(), askedFor: c.path.server == server, calls: c.calls.Load()}
+func (c *connection) rank(server rpc.ServerID, affinity uint64, avoid *path) rank {
+	r := rank{suspect: c.suspect.Load(), avoided: c.path == avoid, askedFor: c.path.server == server, calls: c.calls.Load()}
 	if affinity != 0 {
 		var mixer rand.PCG
 		mixer.Seed(uint64(c.path.server), affinity)
@@ -181,6 +184,8 @@ func (r rank) better(other rank) bool {
 	switch {
 	case r.suspect != other.suspect:
 		return other.suspect
+	case r.avoided != other.avoided:
+		return other.avoided
 	case r.askedFor != other.askedFor:
 		return r.askedFor
 	case r.weight != other.weight:
