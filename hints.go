@@ -98,7 +98,7 @@ func version4Hint(err error, o *Options) string {
 	case status == nfs.Status(nfs4.ErrWrongSec):
 		return "allow sec=sys on the export, since this client has no Kerberos"
 	case status == nfs.Status(nfs4.ErrMoved):
-		return "the path is a referral to another server, which this client does not follow: mount from that server"
+		return "this client does not follow referrals: mount from that server"
 	case status == nfs.Status(nfs4.ErrAccess):
 		return "a directory on the way is closed to this user or this host: version 4 must search each, from the server's root"
 	case errors.Is(err, fs.ErrNotExist):

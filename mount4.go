@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/nfsrdma/nfsrdma/internal/mountd"
 	"github.com/nfsrdma/nfsrdma/internal/nfs4client"
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs4"
 	"github.com/nfsrdma/nfsrdma/nfs"
@@ -52,10 +53,6 @@ func (r *pathResolver) connectVersion4(ctx context.Context, target string) (_ *n
 	}
 	config.Slots = creditsInAll(r.transport)
 	client, err := r.newVersion4Client(ctx, target, config)
-	if o.Security == "" && errors.Is(err, nfs.Status(nfs4.ErrWrongSec)) {
-		config.Credential = rpc.Credential{}
-		client, err = r.newVersion4Client(ctx, target, config)
-	}
 	if err != nil {
 		_ = r.transport.Close()
 		return nil, failure(StageNFS, r.address, err, version4Hint(err, o))
@@ -69,17 +66,44 @@ func creditsInAll(t rpc.Transport) int {
 	return stats.Credits * stats.Connections
 }
 
-func (r *pathResolver) newVersion4Client(ctx context.Context, target string, config nfs.Config) (_ *nfs.Client, err error) {
+func (r *pathResolver) newVersion4Client(ctx context.Context, target string, config nfs.Config) (*nfs.Client, error) {
 	ctx, cancel := context.WithTimeout(ctx, r.env.stageLimit)
 	defer cancel()
-	r.target, r.export, r.pending, r.links = target, target, "", 0
-	var root nfs.Handle
+	r.target, r.export = target, target
 	if r.descend {
 		config.Dir = strings.TrimSuffix(target, "/")
-	} else if root, err = r.findExport(ctx, config); err != nil {
+		client, err := nfs.NewClient(ctx, r.transport, nfs.Handle{}, config)
+		if !r.mayTryNone(err) {
+			return client, err
+		}
+	}
+	root, err := r.findExport(ctx, config)
+	if err != nil {
 		return nil, err
 	}
+	if r.descend {
+		config.Dir, _ = mountd.Below(r.export, r.target)
+	}
+	if r.anonymous {
+		config.Credential = rpc.Credential{}
+	}
 	return nfs.NewClient(ctx, r.transport, root, config)
+}
+
+// mayTryNone reports whether err refuses AUTH_SYS, and the options leave the choice to the export.
+func (r *pathResolver) mayTryNone(err error) bool {
+	return r.options.Security == "" && errors.Is(err, nfs.Status(nfs4.ErrWrongSec))
+}
+
+// lookUp changes to AUTH_NONE at an export that wants it. The directories above may refuse that flavor.
+func (r *pathResolver) lookUp(ctx context.Context, handles nfs.Handles, name nfs.Name) (nfs.Node, error) {
+	if !r.anonymous {
+		node, err := handles.Lookup(ctx, name)
+		if r.anonymous = r.mounted == nil && r.mayTryNone(err); !r.anonymous {
+			return node, err
+		}
+	}
+	return handles.Lookup(nfs.WithCredential(ctx, rpc.Credential{}), name)
 }
 
 // findExport follows the target from the server's root. Version 4 has no list of exports, so it takes for the export the
@@ -95,7 +119,7 @@ func (r *pathResolver) findExport(ctx context.Context, config nfs.Config) (expor
 	top, err := handles.Getattr(ctx, handles.Root())
 	for result := newTarget; err == nil && result == newTarget; {
 		fsid := top.FSID
-		r.export, export = "/", handles.Root()
+		r.export, export, r.anonymous = "/", handles.Root(), false
 		result, _, err = r.lookUpNames(ctx, handles, "/", func(at string, dir nfs.Node) {
 			if dir.Attr.FSID != fsid {
 				r.export, export, fsid = at, dir.Handle, dir.Attr.FSID

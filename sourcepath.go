@@ -32,6 +32,8 @@ type pathResolver struct {
 	// the target is known to hold no link.
 	pending string
 	links   int // links counts the symbolic links that have been followed.
+	// anonymous says that a walk in version 4 has entered an export which takes only AUTH_NONE.
+	anonymous bool
 }
 
 // A walkResult says why a walk from the mounted directory to the target ended.
@@ -139,7 +141,7 @@ func (r *pathResolver) lookUpNames(ctx context.Context, handles nfs.Handles, fro
 		var name string
 		name, rest, _ = strings.Cut(rest, "/")
 		at = path.Join(at, name)
-		node, err := handles.Lookup(ctx, nfs.Name{Dir: dir, Base: name})
+		node, err := r.lookUp(ctx, handles, nfs.Name{Dir: dir, Base: name})
 		_, refused := errors.AsType[nfs.Status](err)
 		switch {
 		case r.mounted == nil && closesExport(err):
@@ -169,6 +171,9 @@ func (r *pathResolver) lookUpNames(ctx context.Context, handles nfs.Handles, fro
 func (r *pathResolver) follow(ctx context.Context, handles nfs.Handles, link nfs.Handle, at, rest string) error {
 	if r.links++; r.links > maxLinks {
 		return &fs.PathError{Op: "mount", Path: at, Err: syscall.ELOOP}
+	}
+	if r.anonymous {
+		ctx = nfs.WithCredential(ctx, rpc.Credential{})
 	}
 	text, err := handles.Readlink(ctx, link)
 	if err != nil {
