@@ -26,7 +26,8 @@ func (c contender) named(name string) contender {
 }
 
 func (t *testbed) comparisons() []comparison {
-	return slices.Concat(t.transfers(), t.severalAddresses(), t.trees(), t.mounts(), t.guestTransfers(), t.guestTrees())
+	return slices.Concat(t.transfers(), t.severalAddresses(), t.trees(), t.mounts(), t.guestTransfers(), t.guestTrees(),
+		t.version4())
 }
 
 func compare(title string, g *gauge, contenders ...contender) comparison {
@@ -139,16 +140,43 @@ func (t *testbed) guestTransfers() (all []comparison) {
 	add := func(title string, contenders ...contender) { all = append(all, compare(title, nil, contenders...)) }
 	for _, w := range []workload.Work{largeReads, largeWrites} {
 		add(fmt.Sprintf("rxe0: 1 MiB %ss, 8 in flight", w.Kind),
-			t.inGuest(w, "frmr"), t.kernelClient(w).withGoal(1), t.inGuest(w, "register"))
+			t.inGuest(w, "frmr"), t.kernelClient(w, "3").withGoal(1), t.inGuest(w, "register"))
 	}
 	random := workload.Work{Kind: workload.RandomRead, Block: 4 * kib, Depth: 1}
 	add("rxe0: 4 KiB random reads, 1 in flight",
-		t.inGuest(random, "frmr"), t.kernelClient(random).withGoal(0.8), t.inGuest(random, "register"))
+		t.inGuest(random, "frmr"), t.kernelClient(random, "3").withGoal(0.8), t.inGuest(random, "register"))
 	add("rxe0: 4 KiB random reads with reminv, 1 in flight",
-		t.inGuest(random, "frmr,reminv"), t.kernelClient(random).withGoal(0.9), t.inGuest(random, "frmr"))
+		t.inGuest(random, "frmr,reminv"), t.kernelClient(random, "3").withGoal(0.9), t.inGuest(random, "frmr"))
 	for block := 16 * kib; block <= mib; block *= 4 {
 		w := workload.Work{Kind: workload.Read, Block: block, Depth: 1}
 		add(fmt.Sprintf("rxe0: modes at %d KiB reads, 1 in flight", block/kib), t.inGuest(w, "frmr"), t.inGuest(w, "register"))
+	}
+	return all
+}
+
+// version4 compares version 4.2 with version 3, and with the kernel's client of that version.
+func (t *testbed) version4() (all []comparison) {
+	const version, option = "4.2", "vers=4.2"
+	for _, w := range []workload.Work{largeReads, largeWrites} {
+		all = append(all,
+			compare(fmt.Sprintf("4.2: 1 MiB %ss, 8 in flight", w.Kind), nil,
+				t.ours(w, fileSize, option), t.ours(w, fileSize, "vers=3").withGoal(0.95)),
+			compare(fmt.Sprintf("rxe0: 4.2: 1 MiB %ss, 8 in flight", w.Kind), nil,
+				t.inGuest(w, "frmr,"+option), t.kernelClient(w, version).withGoal(1)))
+	}
+	steps := slices.Clone(guestCopySteps)
+	for i := range steps {
+		steps[i].command += "," + option
+	}
+	kernelMount := strings.Replace(kernelMount, "vers=3", option, 1)
+	ours, peer := t.onGuestMount("nfsrdma", "", steps), t.onGuestMount(kernel, kernelMount, copySteps)
+	all = append(all,
+		compare("rxe0: 4.2: calls for cp -a "+copyTo, callCount, ours.step(copyTo), peer.step(copyTo)),
+		compare("rxe0: 4.2: calls for cp -a "+copyFrom, callCount, ours.step(copyFrom), peer.step(copyFrom).withGoal(2)))
+
+	ours, peer = t.onGuestMount("nfsrdma", ourMount+","+option, mountSteps), t.onGuestMount(kernel, kernelMount, mountSteps)
+	for _, s := range mountSteps {
+		all = append(all, compare("rxe0: 4.2: calls for "+s.name, callCount, ours.step(s.name), peer.step(s.name)))
 	}
 	return all
 }

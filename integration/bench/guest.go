@@ -72,7 +72,7 @@ func (t *testbed) inGuest(w workload.Work, mode string) contender {
 
 // kernelClient runs fio on a mount by the guest's kernel. It reports no processor time, because the kernel spends that
 // outside fio's process.
-func (*testbed) kernelClient(w workload.Work) contender {
+func (*testbed) kernelClient(w workload.Work, version string) contender {
 	return contender{name: kernel, run: func(ctx context.Context) (workload.Result, error) {
 		engine, milliseconds := "libaio", (guestSlowdown * *duration).Milliseconds()
 		if w.Depth == 1 {
@@ -80,11 +80,11 @@ func (*testbed) kernelClient(w workload.Work) contender {
 		}
 		out, err := output(ctx, lab, "run", fmt.Sprintf(`d=$(mktemp -d) f=$(mktemp -p /export/mem)
 			head -c %[1]d /dev/zero >"$f"
-			mount.nfs %[2]s "$d" -o vers=3,proto=rdma,port=20049,nolock &&
+			mount.nfs %[2]s "$d" -o vers=%[9]s,proto=rdma,port=20049,nolock &&
 				fio --name=bench --filename="$d/${f##*/}" --size=%[1]d --direct=1 --rw=%[3]s --bs=%[4]d --iodepth=%[5]d \
 					--ioengine=%[6]s --time_based --runtime=%[7]dms --ramp_time=%[8]dms --output-format=json
 			umount "$d"; rmdir "$d"; rm "$f"`,
-			guestFileSize, guestSource, w.Kind, w.Block, w.Depth, engine, milliseconds, milliseconds/5))
+			guestFileSize, guestSource, w.Kind, w.Block, w.Depth, engine, milliseconds, milliseconds/5, version))
 		if err != nil {
 			return workload.Result{}, err
 		}
