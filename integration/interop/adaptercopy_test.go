@@ -21,9 +21,9 @@ const largeFile = 12*fixture.MiB + 1
 // script returns shell text in which $run is the command on a link and $remote is dir as a source. It works in a
 // directory of its own, and stops at the first failure. await retries a command for a minute or more.
 func (g guest) script(l link, dir, text string) string {
-	return fmt.Sprintf(`set -e; cd %s; run="%s -o device=%s,memreg=%s"; dir=%s; remote=%s:$dir
+	return fmt.Sprintf(`set -e; cd %s; run="%s -o device=%s,memreg=%s,vers=%s"; dir=%s; remote=%s:$dir
 		await() { for i in $(seq 120); do "$@" && return; sleep 0.5; done; echo "timed out: $*"; return 1; }
-		%s`, g.TempDir("/tmp"), g.command, l.device, l.mode, dir, l.address, text)
+		%s`, g.TempDir("/tmp"), g.command, l.device, l.mode, l.version, dir, l.address, text)
 }
 
 func testCopy(t *testing.T, g guest, l link) {

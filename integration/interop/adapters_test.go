@@ -13,7 +13,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/nfsrdma/nfsrdma/integration/internal/fixture"
 	"github.com/nfsrdma/nfsrdma/integration/internal/lab"
+	"github.com/nfsrdma/nfsrdma/nfs"
 )
 
 // roce6 is the IPv6 address that these tests give to rxe0's link.
@@ -24,10 +26,10 @@ var losses = flag.Int("losses", 30, "how many connections the storm of cancellat
 // cgoChecked makes a program stop at any breach of cgo's pointer rules.
 var cgoChecked = []string{"CGO_ENABLED=1", "GOEXPERIMENT=cgocheck2"}
 
-// A link is a real driver in one registration mode.
-type link struct{ device, address, mode string }
+// A link is a real driver in one registration mode, and a version of NFS.
+type link struct{ device, address, mode, version string }
 
-var links = []link{{"rxe0", lab.RoCE, "frmr"}, {"rxe0", lab.RoCE, "register"}, {"siw0", lab.IWARP, "register"}}
+var links = []link{{"rxe0", lab.RoCE, "frmr", "3"}, {"rxe0", lab.RoCE, "register", "3"}, {"siw0", lab.IWARP, "register", "3"}}
 
 // A guest runs the command with hardware support, inside the lab.
 type guest struct {
@@ -61,6 +63,15 @@ func TestAdapters(t *testing.T) {
 			run(name+"/"+l.device+"/"+l.mode, func(t *testing.T, g guest) { f(t, g, l) })
 		}
 	}
+	run("Version4/Suite", testVersion4)
+	for _, s := range setups([]nfs.Version{nfs.Version41, nfs.Version42}) {
+		run("Version4/Copy/"+s.name(), func(t *testing.T, g guest) {
+			testCopy(t, g, link{"rxe0", lab.RoCE, s.mode.String(), string(s.version)})
+		})
+	}
+	run("Version4/RestartWhileWriting", func(t *testing.T, g guest) {
+		testRestartWhileWriting(t, g, link{"rxe0", lab.RoCE, "frmr", "4.2"})
+	})
 }
 
 // asNobody drops root, and with it CAP_IPC_LOCK. The script must hold no single quote.
@@ -80,9 +91,29 @@ func testConformance(t *testing.T, g guest) {
 // testLibrary runs the tests of package adapters.
 func testLibrary(t *testing.T, g guest) {
 	suite := g.Install(cgoChecked, "test", "-c", "-tags", "guest,ibverbs", "./integration/adapters")
-	out := g.Run(fmt.Sprintf("%s -test.v -test.timeout %v -losses %d", suite, 5*time.Minute+time.Duration(*losses)*time.Second, *losses))
+	out := g.Run(fmt.Sprintf("%s -test.v -test.skip Version4 -test.timeout %v -losses %d",
+		suite, 5*time.Minute+time.Duration(*losses)*time.Second, *losses))
 	t.Log(out)
 	assert.Contains(t, out, "--- PASS")
+}
+
+// packTools copies the host's tar and git into $0, with their libraries. The guest has the same C library.
+const packTools = `for tool in $(command -v tar) $(command -v git); do
+	cp -L "$tool" $(ldd "$tool" | awk '$2 == "=>" && $1 !~ /^libc\./ { print $3 }') "$0"
+done
+ln -s git "$0/git-upload-pack"`
+
+// testVersion4 runs the tests of package adapters that need the command and more programs than the guest has.
+func testVersion4(t *testing.T, g guest) {
+	suite := g.Install(cgoChecked, "test", "-c", "-tags", "guest,ibverbs", "./integration/adapters")
+	host, tools := g.Share()
+	fixture.Output(t, "sh", "-ec", packTools, host)
+	dir := g.TempDir("/tmp") // Programs start much faster from the guest's memory than from the share.
+	g.Run(fmt.Sprintf("cp -a %s/* %s && cp %s %[2]s/nfsrdma-mount", tools, dir, g.command))
+	out := g.Run(fmt.Sprintf("PATH=%s:$PATH LD_LIBRARY_PATH=%[1]s %s -test.v -test.run Version4 >%[1]s/log 2>&1; "+
+		"status=$?; grep -v '^=== ' %[1]s/log; exit $status", dir, suite))
+	t.Log(out)
+	assert.Contains(t, out, "--- PASS: TestVersion4")
 }
 
 func testDevices(t *testing.T, g guest) {

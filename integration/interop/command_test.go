@@ -21,7 +21,11 @@ func TestCopyToLinuxAndBack(t *testing.T) {
 		"tree": fixture.SourceTree(t, "encoding"),
 		"file": fixture.TempFile(t, "file", fixture.Data(0, 32*fixture.MiB+1)),
 	}
-	for name, flags := range map[string][]string{"defaults": nil, "register": {"-o", "memreg=register"}} {
+	for name, flags := range map[string][]string{
+		"defaults": nil, "register": {"-o", "memreg=register"},
+		"4.2": {"-o", "vers=4.2"}, "4.2, register": {"-o", "vers=4.2,memreg=register"},
+		"4.1": {"-o", "vers=4.1,nconnect=2"},
+	} {
 		for kind, source := range sources {
 			t.Run(name+"/"+kind, func(t *testing.T) {
 				linux := lab.Open(t)
@@ -39,7 +43,7 @@ func TestCommandReadsWhatLinuxWrote(t *testing.T) {
 	linux.Run("cd " + dir + " && mkdir sub && head -c 1048579 /dev/urandom >sub/noise && ln -s sub/noise link")
 	want := linux.Sums(dir)["sub/noise"]
 
-	for _, options := range []string{"proto=rdma", "proto=tcp"} {
+	for _, options := range []string{"proto=rdma", "proto=tcp", "vers=4,proto=rdma", "vers=4,proto=tcp"} {
 		run := func(verb, name string) string {
 			return fixture.Output(t, fixture.Command(t), verb, linux.Source(dir+name), "-o", options)
 		}

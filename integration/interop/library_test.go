@@ -4,6 +4,7 @@ package interop
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -15,6 +16,7 @@ import (
 	"github.com/nfsrdma/nfsrdma/integration/internal/fixture"
 	"github.com/nfsrdma/nfsrdma/integration/internal/lab"
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
+	"github.com/nfsrdma/nfsrdma/nfs"
 	"github.com/nfsrdma/nfsrdma/reg"
 	"github.com/nfsrdma/nfsrdma/sim/hca"
 )
@@ -32,21 +34,25 @@ func TestHundredConnectionsInARowNeedNoResend(t *testing.T) {
 }
 
 func TestOddSizesReachLinuxExactly(t *testing.T) {
-	forEachMode(t, func(t *testing.T, linux *lab.Lab, dir string, mode reg.Mode) {
-		client := fixture.Mount(t, linux.Source(dir), nfsrdma.Options{MemReg: mode})
+	forEachSetup(t, allVersions, func(t *testing.T, linux *lab.Lab, dir string, s setup) {
+		client := fixture.Mount(t, linux.Source(dir), s.options())
 		want := fixture.RoundTripSizes(t, client, fixture.OddSizes)
 		assert.Equal(t, want, linux.Sums(dir))
 
 		stats := fixture.Stats(t, client.Transport())
-		assert.Equal(t, mode, stats.Mode)
-		assert.Equal(t, mode == reg.FRMR, stats.RemoteInvalidations > 0)
+		assert.Equal(t, s.mode, stats.Mode)
+		assert.Equal(t, s.mode == reg.FRMR, stats.RemoteInvalidations > 0)
 	})
 }
 
 func TestEverySizeNearTheThresholdReachesLinuxExactly(t *testing.T) {
-	forEachMode(t, func(t *testing.T, linux *lab.Lab, dir string, mode reg.Mode) {
-		client := fixture.Mount(t, linux.Source(dir), nfsrdma.Options{MemReg: mode})
-		want := fixture.RoundTripSizes(t, client, fixture.SizesNear(4096))
+	forEachSetup(t, mainVersions, func(t *testing.T, linux *lab.Lab, dir string, s setup) {
+		client := fixture.Mount(t, linux.Source(dir), s.options())
+		sizes := fixture.SizesNear(4096)
+		for s.version != nfs.Version3 && sizes[0] > 4096-900 { // A COMPOUND needs more room beside its data.
+			sizes = slices.Insert(sizes, 0, sizes[0]-1)
+		}
+		want := fixture.RoundTripSizes(t, client, sizes)
 		assert.Equal(t, want, linux.Sums(dir))
 
 		stats := fixture.Stats(t, client.Transport())
@@ -71,8 +77,8 @@ func TestLinuxTakesChunksOfSeveralSegments(t *testing.T) {
 }
 
 func TestLinuxServesMoreCallersThanItGrantsCredits(t *testing.T) {
-	forEachMode(t, func(t *testing.T, linux *lab.Lab, dir string, mode reg.Mode) {
-		client := fixture.Mount(t, linux.Source(dir), nfsrdma.Options{MemReg: mode})
+	forEachSetup(t, mainVersions, func(t *testing.T, linux *lab.Lab, dir string, s setup) {
+		client := fixture.Mount(t, linux.Source(dir), s.options())
 		want := map[string]string{}
 		var workers sync.WaitGroup
 		for i := range 150 {
@@ -87,9 +93,9 @@ func TestLinuxServesMoreCallersThanItGrantsCredits(t *testing.T) {
 }
 
 func TestLongListingsAndLinksComeWholeFromLinux(t *testing.T) {
-	forEachMode(t, func(t *testing.T, linux *lab.Lab, dir string, mode reg.Mode) {
+	forEachSetup(t, mainVersions, func(t *testing.T, linux *lab.Lab, dir string, s setup) {
 		linux.Run("cd " + dir + " && touch $(printf '%0200d ' $(seq 1000))")
-		client := fixture.Mount(t, linux.Source(dir), nfsrdma.Options{MemReg: mode})
+		client := fixture.Mount(t, linux.Source(dir), s.options())
 		assert.Equal(t, strings.Fields(linux.Run("ls "+dir)), fixture.Names(t, client, "."))
 
 		ctx, target := fixture.Context(t), strings.Repeat("a/", 2047)+"z"

@@ -18,12 +18,15 @@ import (
 	"github.com/nfsrdma/nfsrdma/integration/internal/fixture"
 	"github.com/nfsrdma/nfsrdma/integration/internal/lab"
 	"github.com/nfsrdma/nfsrdma/integration/internal/relay"
+	"github.com/nfsrdma/nfsrdma/nfs"
 	"github.com/nfsrdma/nfsrdma/reg"
 )
 
-func mountLinux(t *testing.T, linux *lab.Lab, dir string, mode reg.Mode) *fixture.MountPoint {
-	m := fixture.MountFUSE(t, linux.Source(dir), "memreg="+mode.String())
-	require.Equal(t, mode, m.Stats().Transport.Mode)
+func mountLinux(t *testing.T, linux *lab.Lab, dir string, s setup) *fixture.MountPoint {
+	m := fixture.MountFUSE(t, linux.Source(dir), s.String())
+	stats := m.Stats()
+	require.Equal(t, s.version, stats.Version)
+	require.Equal(t, s.mode, stats.Transport.Mode)
 	return m
 }
 
@@ -34,11 +37,11 @@ func TestTarUnpacksOnAMount(t *testing.T) {
 	want["hard"] = want["noise"]
 	require.NoError(t, errors.Join(os.Link(tree+"/noise", tree+"/hard"), os.Symlink("list/list.go", tree+"/soft")))
 	fixture.Output(t, "tar", "-C", tree, "-cf", archive, ".")
-	forEachMode(t, func(t *testing.T, linux *lab.Lab, dir string, mode reg.Mode) {
-		first := mountLinux(t, linux, dir, mode)
+	forEachSetup(t, mainVersions, func(t *testing.T, linux *lab.Lab, dir string, s setup) {
+		first := mountLinux(t, linux, dir, s)
 		const compare = `diff -r --no-dereference "$2" . >&2; tar --compare -f "$1" >&2`
 		first.Shell(`tar -xf "$1"; `+compare, archive, tree)
-		mountLinux(t, linux, dir, mode).Shell(compare, archive, tree) // Nothing can come from a cache.
+		mountLinux(t, linux, dir, s).Shell(compare, archive, tree) // Nothing can come from a cache.
 		assert.Equal(t, want, linux.Sums(dir))
 	})
 }
@@ -47,10 +50,10 @@ func TestGitWorksOnAMount(t *testing.T) {
 	t.Setenv("GIT_CONFIG_GLOBAL", fixture.TempFile(t, "config", []byte("[user]\nname = Test\nemail = test@example.org\n")))
 	origin := fixture.SourceTree(t, "container")
 	fixture.Output(t, "sh", "-ec", `cd "$0"; git init -q; git add .; git commit -qm first`, origin)
-	forEachMode(t, func(t *testing.T, linux *lab.Lab, dir string, mode reg.Mode) {
-		mountLinux(t, linux, dir, mode).Shell(`git clone -q "$1" clone; cd clone
+	forEachSetup(t, mainVersions, func(t *testing.T, linux *lab.Lab, dir string, s setup) {
+		mountLinux(t, linux, dir, s).Shell(`git clone -q "$1" clone; cd clone
 			echo more >>list/list.go; git mv heap pile; git commit -qam second; git gc -q; git fsck --full --strict`, origin)
-		assert.Equal(t, "second\nfirst\n", mountLinux(t, linux, dir, mode).Shell(
+		assert.Equal(t, "second\nfirst\n", mountLinux(t, linux, dir, s).Shell(
 			"cd clone; git fsck --full --strict; git status --porcelain; git log --format=%s"))
 		assert.NotEmpty(t, linux.Run("ls "+dir+"/clone/.git/objects/pack/*.pack"))
 	})
@@ -60,10 +63,10 @@ func TestFioVerifiesRandomUnalignedWritesOnAMount(t *testing.T) {
 	const fio = `fio --rw=randwrite --size=1m --bsrange=513-70001 --bs_unaligned --randseed=1 \
 		--verify=crc32c --verify_fatal=1 --verify_state_save=0 --fallocate=none "$@" \
 		--name=buffered --name=direct --direct=1 --name=synced --fsync=5 >&2`
-	forEachMode(t, func(t *testing.T, linux *lab.Lab, dir string, mode reg.Mode) {
+	forEachSetup(t, mainVersions, func(t *testing.T, linux *lab.Lab, dir string, s setup) {
 		// Or fio would make anew, in the second run, a file that ends short of its size.
-		mountLinux(t, linux, dir, mode).Shell("truncate -s 1m buffered.0.0 direct.0.0 synced.0.0; " + fio)
-		second := mountLinux(t, linux, dir, mode)
+		mountLinux(t, linux, dir, s).Shell("truncate -s 1m buffered.0.0 direct.0.0 synced.0.0; " + fio)
+		second := mountLinux(t, linux, dir, s)
 		second.Shell(fio, "--verify_only")
 		assert.NotZero(t, second.Stats().Transport.WriteChunks, "nothing was read back")
 		assert.Equal(t, linux.Sums(dir), fixture.Sums(t, second.Dir))
@@ -72,8 +75,13 @@ func TestFioVerifiesRandomUnalignedWritesOnAMount(t *testing.T) {
 
 func TestTwoMountsSeeEachOthersFilesAfterClose(t *testing.T) {
 	linux := lab.Open(t)
-	dir := linux.TempDir(lab.Mem)
-	writer, reader := mountLinux(t, linux, dir, reg.FRMR), mountLinux(t, linux, dir, reg.Register)
+	for _, version := range mainVersions {
+		dir := linux.TempDir(lab.Mem)
+		takeTurns(t, mountLinux(t, linux, dir, setup{version, reg.FRMR}), mountLinux(t, linux, dir, setup{version, reg.Register}))
+	}
+}
+
+func takeTurns(t *testing.T, writer, reader *fixture.MountPoint) {
 	for i, size := range []int{5, 8193, 8193, fixture.MiB + 1, 3, 0, 4096} {
 		data := fixture.Data(i, size)
 		for _, name := range []string{"rewritten", strconv.Itoa(i)} {
@@ -126,15 +134,15 @@ func TestUserMountsThroughFusermount(t *testing.T) {
 func TestWriterOnAMountCarriesOnThroughAPowerCut(t *testing.T) {
 	const third = 2*fixture.MiB + 1
 	data := fixture.Data(0, 3*third)
-	for _, mode := range fixture.Modes {
-		t.Run(mode.String(), func(t *testing.T) {
+	for _, s := range append(setups([]nfs.Version{nfs.Version3}), setup{nfs.Version42, reg.FRMR}) {
+		t.Run(s.name(), func(t *testing.T) {
 			linux := lab.Open(t)
 			dir := linux.TempDir(lab.Disk)
 			linux.Run("sync; touch /tmp/before-the-cut")
 			link, err := relay.Start(net.JoinHostPort(linux.Host, "0"), net.JoinHostPort(linux.Host, lab.RDMAPort), relay.Config{})
 			require.NoError(t, err)
 			t.Cleanup(link.Close)
-			m := fixture.MountFUSE(t, linux.Source(dir), fmt.Sprintf("memreg=%s,port=%d", mode, link.Address().Port()))
+			m := fixture.MountFUSE(t, linux.Source(dir), fmt.Sprintf("%v,port=%d", s, link.Address().Port()))
 
 			// The writer is a process of its own. Each child of a test that held the file would flush it, on exec.
 			writer := exec.CommandContext(fixture.Context(t), "dd", "of="+m.Path("file"), "bs=64k", "conv=fsync")

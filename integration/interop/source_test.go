@@ -15,13 +15,13 @@ import (
 )
 
 // assertReaches checks that the library and the command both find a file named "file" in source that holds want.
-func assertReaches(t *testing.T, source, want string) {
+func assertReaches(t *testing.T, source, want, options string) {
 	t.Helper()
-	got, err := fixture.Mount(t, source, nfsrdma.Options{}).ReadFile(t.Context(), "file")
+	got, err := fixture.Mount(t, source, fixture.Options(t, options)).ReadFile(t.Context(), "file")
 	require.NoError(t, err, source)
 	assert.Equal(t, want, string(got), source)
-	assert.Equal(t, want, fixture.Output(t, fixture.Command(t), "cat", source+"/file"), source)
-	assert.Equal(t, "file\n", fixture.Output(t, fixture.Command(t), "ls", source), source)
+	assert.Equal(t, want, fixture.Output(t, fixture.Command(t), "cat", source+"/file", "-o", options), source)
+	assert.Equal(t, "file\n", fixture.Output(t, fixture.Command(t), "ls", source, "-o", options), source)
 }
 
 func TestSourceBelowAClosedDirectory(t *testing.T) {
@@ -29,7 +29,7 @@ func TestSourceBelowAClosedDirectory(t *testing.T) {
 	dir := linux.TempDir(lab.Secure)
 	linux.Run("cd " + dir + ` && mkdir -p closed/too/home && printf hello >closed/too/home/file &&
 		printf secret >closed/file && chown 1000:1000 closed closed/too && chmod 750 closed closed/too`)
-	assertReaches(t, linux.Source(dir+"/closed/too/home"), "hello")
+	assertReaches(t, linux.Source(dir+"/closed/too/home"), "hello", "vers=3")
 	assert.Contains(t, fixture.Refusal(t, "cat", linux.Source(dir+"/closed/file")), "permission denied")
 }
 
@@ -43,7 +43,8 @@ func TestSourceThroughASymbolicLink(t *testing.T) {
 		"up":    {"../../disk/" + path.Base(disk), "disk"},
 	} {
 		linux.Run("ln -s " + link.text + " " + mem + "/" + name)
-		assertReaches(t, linux.Source(mem+"/"+name), link.want)
+		assertReaches(t, linux.Source(mem+"/"+name), link.want, "vers=3")
+		assertReaches(t, linux.Source(mem+"/"+name), link.want, "vers=4")
 	}
 
 	// Taken from the export's root, this link would lead to a directory that exists.

@@ -66,6 +66,32 @@ func TestTsharkDecodesEveryKindOfChunk(t *testing.T) {
 	})
 }
 
+// expectedVersion4Traffic names operations by number: READ is 25, READDIR 26, WRITE 38 and CREATE_SESSION 43.
+var expectedVersion4Traffic = map[string]string{
+	"session":                "nfs.minorversion == 2 && nfs.opcode == 43",
+	"inline WRITE":           "rpcordma.reads_count == 0 && nfs.opcode == 38 && nfs.write.data_length == 100",
+	"inline READ":            "rpcordma.writes_count == 0 && nfs.opcode == 25 && nfs.read.data_length == 100",
+	"Read chunk":             "rpcordma.msg_type == 0 && rpcordma.position > 0 && rpcordma.rdma_length == 200000",
+	"its WRITE":              "nfs.opcode == 38 && len(nfs.data) == 200000",
+	"READ by Write chunk":    "rpcordma.writes_count == 1 && nfs.opcode == 25 && len(nfs.data) == 200000 && nfs.fattr4.size == 200000",
+	"READDIR by Reply chunk": `rpcordma.msg_type == 1 && nfs.opcode == 26 && nfs.entry_name == "8192"`,
+}
+
+func TestTsharkDecodesTheChunksOfVersion4(t *testing.T) {
+	forEachSetup(t, only42, func(t *testing.T, linux *lab.Lab, dir string, s setup) {
+		wire := startCapture(t, linux)
+		client := fixture.Mount(t, linux.Source(dir), s.options())
+		fixture.RoundTripSizes(t, client, []int{100, 8192, 200_000})
+		assert.Len(t, fixture.Names(t, client, "."), 3)
+		wire.finish(client)
+
+		for name, filter := range expectedVersion4Traffic {
+			assert.NotEmpty(t, wire.matches(filter), name)
+		}
+		assert.Empty(t, wire.matches("_ws.malformed || "+terminate+" || "+rdmaError))
+	})
+}
+
 func TestTsharkAndLinuxAcceptOurCRCs(t *testing.T) {
 	linux := lab.Open(t)
 	dir := linux.TempDir(lab.Mem)

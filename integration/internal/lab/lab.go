@@ -81,6 +81,21 @@ func (l *Lab) Crash() {
 	l.must("crash")
 }
 
+// AwaitGraceEnd waits until the server's grace period is over. When that ends, Linux drops its record of a version 4
+// client that first came during it, and that client can reclaim nothing after the next restart.
+func (l *Lab) AwaitGraceEnd() {
+	l.t.Helper()
+	l.Run("until grep -q Y /proc/fs/nfsd/v4_end_grace; do sleep 0.2; done")
+}
+
+// UseGanesha has nfs-ganesha serve [Disk] until the test ends, in place of the kernel's server. It speaks only version 4
+// over TCP.
+func (l *Lab) UseGanesha() {
+	l.t.Helper()
+	l.t.Cleanup(func() { l.must("ganesha", "stop") })
+	l.must("ganesha", "start")
+}
+
 // TempDir makes a directory in an export, which anyone may write to and which is removed when the test ends.
 func (l *Lab) TempDir(export string) string {
 	l.t.Helper()

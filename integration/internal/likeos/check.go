@@ -77,7 +77,7 @@ func newRemote(
 	require.NoError(t, parent.Mkdir(ctx, dir, 0o755))
 	require.NoError(t, parent.Chown(ctx, dir, u.uid, u.gid))
 	client, err := nfs.NewClient(ctx, sharedTransport{parent.Transport()}, parent.Handles().Root(), nfs.Config{
-		Dir: dir, Credential: rpc.AuthSys{UID: uint32(u.uid), GID: uint32(u.gid)}.Credential(),
+		Version: parent.Version(), Dir: dir, Credential: rpc.AuthSys{UID: uint32(u.uid), GID: uint32(u.gid)}.Credential(),
 		ReadSize: transferSize, WriteSize: transferSize, Cache: cache,
 	})
 	require.NoError(t, err)
