@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/nfsrdma/nfsrdma/integration/internal/lab"
 	"github.com/nfsrdma/nfsrdma/integration/internal/likeos"
@@ -23,7 +24,7 @@ var workloads = map[string]string{
 		git clone -q . ../clone; cd ../clone; echo more >>services; git mv protocols moved; git commit -qam second
 		git gc -q; git fsck --full --strict; git -C $server/clone fsck --full --strict
 		test "$(git status --porcelain)$(git log --format=%s | xargs)" = "second first"`,
-	"fio": `truncate -s 1m buffered.0.0 direct.0.0 synced.0.0
+	"fio": `truncate -s 1048576 buffered.0.0 direct.0.0 synced.0.0
 		verify() {
 			fio --rw=randwrite --size=1m --bsrange=513-70001 --bs_unaligned --randseed=1 --verify=crc32c --verify_fatal=1 \
 				--verify_state_save=0 --fallocate=none "$@" --name=buffered --name=direct --direct=1 --name=synced --fsync=5
@@ -36,7 +37,8 @@ func TestVersion4(t *testing.T) {
 	eachMode(t, func(t *testing.T, options string) {
 		options += ",device=rxe0,vers=4.2"
 		t.Run("LikeOS", func(t *testing.T) {
-			client, _ := mount(t, lab.RoCE, options)
+			client, dir := mount(t, lab.RoCE, options)
+			require.NoError(t, os.Chmod(dir, 0o755))
 			likeos.Check(t, client, 4)
 		})
 

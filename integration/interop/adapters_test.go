@@ -23,6 +23,9 @@ const roce6 = "fd00::1"
 
 var losses = flag.Int("losses", 30, "how many connections the storm of cancellations must cost")
 
+var skipOnRxe = flag.String("skip-on-rxe", "Version4/register/Posix",
+	"the parts of TestAdapters/Version4/Suite to leave out; the POSIX suite takes about a minute in each mode")
+
 // cgoChecked makes a program stop at any breach of cgo's pointer rules.
 var cgoChecked = []string{"CGO_ENABLED=1", "GOEXPERIMENT=cgocheck2"}
 
@@ -110,8 +113,8 @@ func testVersion4(t *testing.T, g guest) {
 	fixture.Output(t, "sh", "-ec", packTools, host)
 	dir := g.TempDir("/tmp") // Programs start much faster from the guest's memory than from the share.
 	g.Run(fmt.Sprintf("cp -a %s/* %s && cp %s %[2]s/nfsrdma-mount", tools, dir, g.command))
-	out := g.Run(fmt.Sprintf("PATH=%s:$PATH LD_LIBRARY_PATH=%[1]s %s -test.v -test.run Version4 >%[1]s/log 2>&1; "+
-		"status=$?; grep -v '^=== ' %[1]s/log; exit $status", dir, suite))
+	out := g.Run(fmt.Sprintf("PATH=%s:$PATH LD_LIBRARY_PATH=%[1]s %s -test.v -test.run Version4 -test.skip '%s' >%[1]s/log 2>&1; "+
+		"status=$?; grep -v '^=== ' %[1]s/log; exit $status", dir, suite, *skipOnRxe))
 	t.Log(out)
 	assert.Contains(t, out, "--- PASS: TestVersion4")
 }
