@@ -189,6 +189,21 @@ func TestExpiredFromSequenceStartsRecovery(t *testing.T) {
 	})
 }
 
+func TestOpenDuringWhichTheLeaseExpiresIsRepeated(t *testing.T) {
+	withSession(t, server.Config{}, func(t *testing.T, r *sessionRig) {
+		_, node, err := r.client.Handles().CreateFile(t.Context(), Name{r.client.root, "f"}, os.O_RDWR, 0o644)
+		require.NoError(t, err)
+		r.onNextCall(func(q request) (rpc.Result, error) {
+			used, err := q.forward()
+			r.server.ExpireLeases()
+			return failFrom(q, used, 2, nfs4.OpOpen, nfs4.ErrExpired), err
+		})
+		_, _, err = r.client.Handles().OpenFile(t.Context(), node, os.O_RDONLY)
+		require.NoError(t, err)
+		assert.EqualValues(t, 2, r.server.Stats().Operations["CREATE_SESSION"])
+	})
+}
+
 func TestWriteFileOfAReadOnlyModeOutlastsADelay(t *testing.T) {
 	withSession(t, server.Config{}, func(t *testing.T, r *sessionRig) {
 		delayed := 0

@@ -8,7 +8,7 @@ import (
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs4"
 )
 
-// maxStateidRenewals bounds how often one call opens its file afresh because the server disowns the stateid.
+// maxStateidRenewals bounds how often a call is repeated in one session because the server disowns its state.
 const maxStateidRenewals = 3
 
 // Do sends x, and again for as long as the server asks for that or has lost state that can be recovered. It returns nil
@@ -46,7 +46,7 @@ func (x *Compound) sendUntilAnswered(ctx context.Context, pinned *session) (err 
 		}
 		switch err = x.sendOn(ctx, s); {
 		case errors.Is(err, errSessionLost) && pinned == nil:
-			if !mayHaveRun {
+			if renewals = 0; !mayHaveRun {
 				mayHaveRun = true
 				continue
 			}
@@ -62,7 +62,8 @@ func (x *Compound) sendUntilAnswered(ctx context.Context, pinned *session) (err 
 			// This was a resend of a call whose reply was not kept. It is safe to repeat, under the next number.
 		case x.reply.Status == nfs4.ErrRetryUncachedRep:
 			return withOutcome(errors.New("the server did not keep the reply to a change"), true)
-		case renewals < maxStateidRenewals && x.voidStateids():
+		case renewals < maxStateidRenewals && (x.voidStateids() || x.reply.Status == nfs4.ErrExpired):
+			// If the lease has run out during the call, the next SEQUENCE shows that.
 			renewals++
 		default:
 			return nil

@@ -88,7 +88,9 @@ func (c *Client) establish(ctx context.Context) (*session, error) {
 }
 
 // passing lists the failures after which establishing a session starts again.
-var passing = []error{errSessionLost, errAddressChanged, nfs4.ErrStaleClientID, nfs4.ErrSeqMisordered, nfs4.ErrDelay, nfs4.ErrGrace}
+var passing = []error{
+	errSessionLost, errAddressChanged, nfs4.ErrStaleClientID, nfs4.ErrExpired, nfs4.ErrSeqMisordered, nfs4.ErrDelay, nfs4.ErrGrace,
+}
 
 func (c *Client) reclaim(ctx context.Context, s *session) error {
 	c.mu.Lock()
