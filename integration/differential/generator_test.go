@@ -206,12 +206,19 @@ func (g *generator) inspect(p *process) {
 	if g.stat(name).Mode&unix.S_IFMT == unix.S_IFDIR {
 		access = strings.NewReplacer(" 2", " 3", " 6", " 7").Replace(access) // Without X_OK it could meet unsearchable.
 	}
+	listxattr := "listxattr " + name
+	if version4() { // Without the right to read, the kernel's client lists nothing if it knows that, and else gives EACCES.
+		listxattr = "access " + name + " 4; " + listxattr
+		if g.setup == squashed && p.uid == root.id {
+			listxattr = access
+		}
+	}
 	acl := pick(g, " access", " default")
 	if g.setup == shared.with("noacl") || g.setup.allowOther && version4() {
 		acl = " default" // The other would meet noACLErrno.
 	}
 	p.do("%s", pick(g, "stat "+name, "stat "+g.fresh(), "cat "+g.existing(unix.S_IFREG), "ls "+path.Dir(name),
-		"ls "+g.existing(unix.S_IFDIR), "readlink "+g.existing(unix.S_IFLNK), "listxattr "+name,
+		"ls "+g.existing(unix.S_IFDIR), "readlink "+g.existing(unix.S_IFLNK), listxattr,
 		access, "getacl "+name+acl))
 }
 
