@@ -88,12 +88,12 @@ var cpDifferences = []struct {
 		"NFSv3 has no others", nil,
 	},
 	{
-		"An operand on a server can lie behind a directory that the user may not search",
+		"In version 3, an operand on a server can lie behind a directory that the user may not search",
 		"[MOUNT opens it](options.md#paths-on-the-server), as it would for a mount", nil,
 	},
 	{
 		"`-p` and `-a` keep no ACLs or extended attributes, and holes are filled",
-		"NFSv3 itself has no calls for them", nil,
+		"NFSv3 itself has no calls for them, and `cp` does the same in every version", nil,
 	},
 }
 
