@@ -3,6 +3,7 @@ package xprt_test
 import (
 	"context"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -341,11 +342,32 @@ func TestCallThatSilencesEachConnectionGetsThroughInTheEnd(t *testing.T) {
 	inBubble(t, reg.FRMR, func(t *testing.T, config harness.Config) {
 		h := newCluster(t, config, 3)
 		transport := h.Transport()
-		tries := h.Inject(harness.SilenceNode(8*time.Second), harness.Trigger{Times: harness.Always})
+		var busy sync.Map
+		tries := h.Inject(harness.AtServer("take 8 s", func(x *harness.Exchange) {
+			if busy.Store(x.Context, true); x.Wait(nil, 8*time.Second) {
+				x.Serve()
+			}
+		}), harness.Trigger{Times: harness.Always})
+		h.Inject(harness.AtServer("hold up the probe", func(x *harness.Exchange) {
+			if _, behind := busy.Load(x.Context); !behind {
+				x.Serve()
+			}
+		}), harness.Trigger{Procedure: "NULL", Times: harness.Always})
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
 		require.NoError(t, chunked().do(ctx, transport))
 		assert.Equal(t, 4, tries.Fired(), "it is given 3, 3, 5 and 9 s")
+	})
+}
+
+func TestCallThatMeetsOneSilentNodeAfterAnotherLeavesEachAsSoon(t *testing.T) {
+	inBubble(t, reg.FRMR, func(t *testing.T, config harness.Config) {
+		h := newCluster(t, config, 5)
+		transport := h.Transport()
+		h.Inject(harness.SilenceNode(time.Minute), harness.Trigger{Times: 4})
+		began := time.Now()
+		require.NoError(t, chunked().do(t.Context(), transport))
+		assert.Less(t, time.Since(began), 4*3500*time.Millisecond)
 	})
 }
 

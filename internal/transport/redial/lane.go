@@ -73,14 +73,16 @@ func (l *lane) run() {
 		l.closeWhenDone(c)
 	}
 	for t := l.transport; l.pause(); {
+		began, first := time.Now(), l.failures == 0
 		p, c, err := l.dial(t.closing)
 		if err != nil {
 			l.logFailedDial(p, err)
 			l.publish(nil, err)
 			continue
 		}
-		if l.conn.Load() != nil {
+		if last := l.conn.Load(); last != nil {
 			t.reconnects.Add(1)
+			last.falseAlarm.Store(errors.Is(last.Err(), errSilent) && first && time.Since(began) < time.Second)
 		}
 		l.publish(c, nil)
 		l.closeWhenDone(c)

@@ -33,9 +33,11 @@ type connection struct {
 	// suspect is whether the connection is silent while another answers.
 	suspect atomic.Bool
 	silence silence
-	// doublings lengthens the wait for a probe, while the connection has a call that was on two or more silent ones
-	// before. Such a call may itself hold probes up, on a slow link, and must get through in the end.
+	// doublings lengthens the wait for a probe, while the connection has a call that has caused false alarms. Such a call
+	// may itself hold probes up, on a slow link, and must get through in the end.
 	doublings atomic.Int32
+	// falseAlarm is whether the connection was ended as silent, although its lane could connect again at once.
+	falseAlarm atomic.Bool
 	// unadmitted is whether the connection is used although Config.Admit refused it.
 	unadmitted bool
 }
@@ -53,10 +55,10 @@ func (c *connection) live() bool {
 	}
 }
 
-func (c *connection) try(ctx context.Context, call *rpc.Call, timeout time.Duration, silences int) (rpc.Result, bool, error) {
+func (c *connection) try(ctx context.Context, call *rpc.Call, timeout time.Duration, falseAlarms int) (rpc.Result, bool, error) {
 	c.calls.Add(1)
 	defer c.calls.Add(-1)
-	if doublings := int32(min(silences-1, maxDoublings)); doublings > c.doublings.Load() {
+	if doublings := int32(min(falseAlarms, maxDoublings)); doublings > c.doublings.Load() {
 		c.doublings.Store(doublings)
 		defer c.doublings.CompareAndSwap(doublings, 0)
 	}

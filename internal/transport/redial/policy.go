@@ -60,9 +60,9 @@ func (p policy) begin() history {
 type history struct {
 	// deadline is when a soft call gives up. It is zero on a hard mount.
 	deadline time.Time
-	// sends counts the times that the call was sent, expiries those that it timed out, silences those that the watchdog
-	// ended its connection, and losses those that it otherwise lost its connection.
-	sends, expiries, silences, losses int
+	// sends counts the times that the call was sent, expiries those that it timed out, and losses those that its connection
+	// broke. falseAlarms counts the connections before its latest that were wrongly ended as silent.
+	sends, expiries, losses, falseAlarms int
 	// last is the latest failure of a connection or a dial.
 	last error
 	// lost is the connection on which the call was last sent, and passedOverAt is when it first waited for that one's

@@ -83,7 +83,7 @@ func (t *Transport) RoundTrip(ctx context.Context, call *rpc.Call) (rpc.Result, 
 		if err != nil {
 			return rpc.Result{}, h.fail(err)
 		}
-		result, sent, err := c.try(ctx, call, t.policy.replyTimeout(h.expiries), h.silences)
+		result, sent, err := c.try(ctx, call, t.policy.replyTimeout(h.expiries), h.falseAlarms)
 		if sent {
 			if h.sends++; h.sends > 1 {
 				t.resends.Add(1)
@@ -117,6 +117,9 @@ func (t *Transport) afterInterruption(ctx context.Context, call *rpc.Call, h *hi
 	if err := t.stopped(ctx, h); err != nil || !sent {
 		return err
 	}
+	if h.lost != nil && h.lost.falseAlarm.Load() {
+		h.falseAlarms++
+	}
 	h.lost, h.passedOverAt = c, time.Time{}
 	if !errors.Is(lost, ErrCancelCost) {
 		c.logLoss()
@@ -124,10 +127,7 @@ func (t *Transport) afterInterruption(ctx context.Context, call *rpc.Call, h *hi
 	switch {
 	case call.NoResend:
 		return errNoResend
-	case errors.Is(lost, ErrCancelCost):
-		return nil
-	case errors.Is(lost, errSilent):
-		h.silences++
+	case errors.Is(lost, ErrCancelCost), errors.Is(lost, errSilent):
 		return nil
 	case errors.Is(lost, ErrTimeout):
 		h.expiries++
