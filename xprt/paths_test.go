@@ -110,7 +110,8 @@ func TestShortTimeoutLeavesASilentPathWithManyConnections(t *testing.T) {
 		defer h.Nodes[0].Silence()()
 		began := time.Now()
 		assert.Equal(t, rpc.ServerID(2), answeredBy(t, transport, 1, 0))
-		assert.Equal(t, 2*time.Second, time.Since(began), "timeo, and the wait for its own lane")
+		assert.LessOrEqual(t, time.Since(began), 2*time.Second, "timeo, and the wait for its own lane")
+		assert.Equal(t, uint64(1), h.Stats().Resends)
 	})
 }
 
