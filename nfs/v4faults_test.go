@@ -98,7 +98,7 @@ func TestSoftCallGivesUpWhenAllSlotsAreInDoubt(t *testing.T) {
 func TestCloseFailsCallsThatWaitForASlot(t *testing.T) {
 	withSession(t, server.Config{Slots: 1}, func(t *testing.T, r *sessionRig) {
 		closed := make(chan struct{})
-		r.onNextCall(func(q request) (rpc.Result, error) { <-closed; return rpc.Result{}, rpc.ErrMayHaveRun })
+		r.onNextCall(func(request) (rpc.Result, error) { <-closed; return rpc.Result{}, rpc.ErrMayHaveRun })
 		ctx, cancel := context.WithCancel(t.Context())
 		var returned atomic.Int32
 		for range 2 {
@@ -289,7 +289,8 @@ func TestSteadyCallOfVersion4AllocatesAtMostTwice(t *testing.T) {
 			canned = func(q request) (rpc.Result, error) {
 				r.once.Store(&canned)
 				copy(q.Reply, reply)
-				copy(q.Reply[44:68], q.Head[bytes.Index(q.Head, reply[44:60]):])
+				_, afterSession, _ := bytes.Cut(q.Head, reply[44:60])
+				copy(q.Reply[60:68], afterSession)
 				return used, nil
 			}
 			r.once.Store(&canned)
