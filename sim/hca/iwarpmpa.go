@@ -141,6 +141,9 @@ func (m iwarpMedium) listen(l *listener, address string) (bound string, stop fun
 }
 
 func pause(ctx context.Context, d time.Duration) {
+	if d <= 0 {
+		return
+	}
 	select {
 	case <-time.After(d):
 	case <-ctx.Done():

@@ -130,11 +130,7 @@ func (l *lane) pause() bool {
 	if t.multipath {
 		wait, retry = min(wait, pathRetryInterval), time.After(pathRetryInterval)
 	}
-	select {
-	case <-time.After(wait):
-	case <-l.pathWorks:
-	case <-t.closing.Done():
-	}
+	t.sleep(t.closing, wait, l.pathWorks)
 	if !t.redundant || l.failures == 0 {
 		select {
 		case <-l.wanted:

@@ -97,14 +97,7 @@ func (t *Transport) await(ctx context.Context, call *rpc.Call, h *history) (*con
 		if c != nil {
 			return c, nil
 		}
-		timer := time.NewTimer(h.clamp(wait))
-		select {
-		case <-dialed:
-		case <-timer.C:
-		case <-ctx.Done():
-		case <-t.closing.Done():
-		}
-		timer.Stop()
+		t.sleep(ctx, h.clamp(wait), dialed)
 	}
 }
 

@@ -134,15 +134,25 @@ func (t *Transport) afterInterruption(ctx context.Context, call *rpc.Call, h *hi
 		return nil
 	}
 	// The call may itself be what ends connections, as when its reply is too large.
-	pause := time.NewTimer(h.clamp(backoff(h.losses)))
+	t.sleep(ctx, h.clamp(backoff(h.losses)), nil)
 	h.losses++
-	defer pause.Stop()
+	return nil
+}
+
+// sleep waits for d, unless wake is ready, ctx ends or the transport closes first. It makes no timer that is due at once:
+// under testing/synctest, the race detector of Go 1.26 can crash when several goroutines select on such timers.
+func (t *Transport) sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) {
+	if d <= 0 {
+		return
+	}
+	timer := time.NewTimer(d)
+	defer timer.Stop()
 	select {
-	case <-pause.C:
+	case <-timer.C:
+	case <-wake:
 	case <-ctx.Done():
 	case <-t.closing.Done():
 	}
-	return nil
 }
 
 // stopped returns the reason why a call must not be tried any more, or nil.
