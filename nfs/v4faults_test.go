@@ -308,3 +308,39 @@ func TestSteadyCallOfVersion4AllocatesAtMostTwice(t *testing.T) {
 		}
 	})
 }
+
+func TestRemoveWaitsBrieflyForAFileToBeClosed(t *testing.T) {
+	withSession(t, server.Config{}, func(t *testing.T, r *sessionRig) {
+		require.NoError(t, r.client.WriteFile(t.Context(), "f", nil, 0o644))
+		tries := 0
+		defer r.always(func(q request) (rpc.Result, error) {
+			used, err := q.forward()
+			tries++
+			return failFrom(q, used, 1, nfs4.OpPutFH, nfs4.ErrFileOpen), err
+		})()
+		began := time.Now()
+		assert.ErrorIs(t, r.client.Handles().Remove(t.Context(), Name{r.client.root, "f"}), Status(nfs4.ErrFileOpen))
+		assert.Greater(t, tries, 3)
+		assert.Less(t, time.Since(began), 2*time.Second)
+	})
+}
+
+func TestWriteFileThatMayHaveRunOutdatesReadAhead(t *testing.T) {
+	withSession(t, server.Config{}, func(t *testing.T, r *sessionRig) {
+		require.NoError(t, r.client.WriteFile(t.Context(), "f", []byte("old old"), 0o644))
+		f, err := r.client.Open(t.Context(), "f")
+		require.NoError(t, err)
+		defer f.Close()
+		got := make([]byte, 3)
+		for range 2 {
+			_, err = f.Read(got[:2])
+			require.NoError(t, err)
+		}
+		synctest.Wait()
+		r.onNextCall(func(q request) (rpc.Result, error) { _, _ = q.forward(); return rpc.Result{}, rpc.ErrMayHaveRun })
+		require.ErrorIs(t, r.client.WriteFile(t.Context(), "f", []byte("new new"), 0o644), rpc.ErrMayHaveRun)
+		_, err = f.Read(got)
+		require.NoError(t, err)
+		assert.Equal(t, "new", string(got))
+	})
+}

@@ -108,6 +108,10 @@ func (c *Client) writeAtOnce(ctx context.Context, path string, data []byte, perm
 		ino.changed()
 	}
 	if err != nil && !refused(err) {
+		inUse, _ := c.inodes.snapshot() // The call may have run, and any of these may be its file.
+		for _, ino := range inUse {
+			ino.version.Add(1)
+		}
 		return true, pathError("open", path, err)
 	}
 	return err == nil && whole, nil

@@ -12,6 +12,7 @@ import (
 	"github.com/nfsrdma/nfsrdma/integration/internal/lab"
 	"github.com/nfsrdma/nfsrdma/integration/internal/likeos"
 	"github.com/nfsrdma/nfsrdma/internal/fusefs/fusetest"
+	"github.com/nfsrdma/nfsrdma/nfs"
 )
 
 // workloads are shell scripts that run in a mount. The server's own view of that directory is $server.
@@ -46,7 +47,7 @@ func TestVersion4(t *testing.T) {
 		t.Cleanup(func() { assert.NoError(t, os.RemoveAll(server)) })
 		run(t, "nfsrdma-mount %s:%s %s -o %s,logfile=/dev/console", lab.RoCE, server, dir, options)
 		t.Cleanup(func() { run(t, "umount %s", dir) })
-		t.Run("Posix", func(t *testing.T) { fusetest.Posix(t, dir) })
+		t.Run("Posix", func(t *testing.T) { fusetest.Posix(t, dir, nfs.Version42) })
 		for name, script := range workloads {
 			t.Run(name, func(t *testing.T) {
 				run(t, "mkdir %s/%s; cd %[1]s/%[2]s; server=%s/%[2]s; %[4]s", dir, name, server, script)

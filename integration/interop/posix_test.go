@@ -12,6 +12,6 @@ import (
 
 func TestPosixSuitePassesOnAMountOfLinux(t *testing.T) {
 	forEachSetup(t, mainVersions, func(t *testing.T, linux *lab.Lab, dir string, s setup) {
-		fusetest.Posix(t, fixture.MountFUSE(t, linux.Source(dir), s.String()).Path("."))
+		fusetest.Posix(t, fixture.MountFUSE(t, linux.Source(dir), s.String()).Path("."), s.version)
 	})
 }

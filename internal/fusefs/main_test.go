@@ -92,6 +92,6 @@ func TestPosixSuite(t *testing.T) {
 	perCaller := cached()
 	perCaller.PerCaller = true
 	for name, config := range map[string]Config{"cached": cached(), "noac": {}, "per caller": perCaller} {
-		t.Run(name, func(t *testing.T) { fusetest.Posix(t, newSite(t, config).dir) })
+		t.Run(name, func(t *testing.T) { fusetest.Posix(t, newSite(t, config).dir, versionFor(t)) })
 	}
 }

@@ -21,13 +21,18 @@ import (
 	"github.com/nfsrdma/nfsrdma/sim/server"
 )
 
-// versionFor returns the version that a test's mounts speak, which is 4.2 for the tests named TestVersion4...
+// versionFor returns the version that a test's mounts speak, which the start of the test's name says.
 func versionFor(t testing.TB) nfs.Version {
-	if strings.HasPrefix(t.Name(), "TestVersion4") {
+	switch {
+	case strings.HasPrefix(t.Name(), "TestVersion41"):
+		return nfs.Version41
+	case strings.HasPrefix(t.Name(), "TestVersion4"):
 		return nfs.Version42
 	}
 	return nfs.Version3
 }
+
+func TestVersion41PassesThePosixSuite(t *testing.T) { TestPosixSuite(t) }
 
 // These tests neither count nor rewrite the calls of version 3.
 func TestVersion4PassesTheCommonTests(t *testing.T) {

@@ -11,6 +11,9 @@ import (
 // maxStateidRenewals bounds how often a call is repeated in one session because the server disowns its state.
 const maxStateidRenewals = 3
 
+// closeWait is how long a call is repeated that the server refuses because a file is open. Its CLOSE may be on its way.
+const closeWait = 500 * time.Millisecond
+
 // Do sends x, and again for as long as the server asks for that or has lost state that can be recovered. It returns nil
 // once the results can be read, whatever they are.
 func (x *Compound) Do(ctx context.Context) error { return x.doOn(ctx, nil) }
@@ -56,7 +59,8 @@ func (x *Compound) sendUntilAnswered(ctx context.Context, pinned *session) (err 
 			return err
 		case x.firstChange > 0 && x.failedAt() > x.firstChange, x.reply.Status == nfs4.OK:
 			return nil
-		case x.reply.Status == nfs4.ErrDelay, x.reply.Status == nfs4.ErrGrace:
+		case x.reply.Status == nfs4.ErrDelay, x.reply.Status == nfs4.ErrGrace,
+			x.reply.Status == nfs4.ErrFileOpen && pause.last < closeWait:
 			x.client.config.Counter.Delayed(x.ops[x.failedAt()])
 		case x.reply.Status == nfs4.ErrRetryUncachedRep && x.firstChange == 0:
 			// This was a resend of a call whose reply was not kept. It is safe to repeat, under the next number.
