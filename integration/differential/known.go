@@ -13,6 +13,8 @@ const (
 		"and the limit of 16 groups"
 	refusalFirst difference = "With `allow_other`, a change to a directory that the caller may not write to " +
 		"gives EACCES before any other error"
+	typeFirst difference = "With `allow_other`, a squashed root that may not search a directory gets EISDIR, not EACCES, " +
+		"from `unlink` of a subdirectory that another user has looked up"
 	specialModes   difference = "Without `allow_other`, the mode of a FIFO, socket or device does not keep the user out"
 	directAppend   difference = "A file can be opened with both `O_APPEND` and `O_DIRECT`"
 	specialExec    difference = "`access` with `X_OK` on a FIFO, socket or device follows its mode"
@@ -35,6 +37,7 @@ var known = map[difference]string{
 	errorOnce:      "The kernel's client then fails a `close` whose data did reach the server",
 	localRights:    "FUSE decides these from the mode and the ACL, and does not ask the mount's process",
 	refusalFirst:   "FUSE checks that right first, and the kernel's client leaves it to the server",
+	typeFirst:      "To refuse the lookup would detach the mounts below that subdirectory, so FUSE sees its type first",
 	specialModes:   "FUSE opens these without asking the mount's process",
 	directAppend:   "The kernel's client refuses the pair with EINVAL, but here it works like any other append",
 	specialExec:    "The kernel's client always refuses it, but with `allow_other` FUSE decides it without asking",

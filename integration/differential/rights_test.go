@@ -45,6 +45,14 @@ func TestTwoReasonsToRefuse(t *testing.T) {
 	})
 }
 
+func TestSquashedRootUnlinksADirectoryThatItCannotReach(t *testing.T) {
+	compare(t, squashed, func(s *side) {
+		s.as(alice).do("mkdir d 700; mkdir d/sub 777; stat d/sub")
+		s.as(root).expect("EACCES", "unlink d/sub")
+		s.excuse(typeFirst)
+	})
+}
+
 func TestStickyDirectory(t *testing.T) {
 	compare(t, shared, func(s *side) {
 		s.as(root).do("mkdir d 777; chmod d 1777")

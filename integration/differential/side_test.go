@@ -46,7 +46,7 @@ func compare(t *testing.T, m setup, scenario func(*side)) {
 		case k.step != o.step:
 			fmt.Fprintf(&report, "DIFFERENT steps\n    kernel: %s\n    ours:   %s\n", k.step, o.step)
 			found = true
-		case differs && k.excuse == "" && !isRefusalFirst(m, k, o):
+		case differs && k.excuse == "" && !isRefusalFirst(m, k, o) && !isTypeFirst(m, k, o):
 			fmt.Fprintf(&report, "DIFFERENT %s\n    kernel: %s\n    ours:   %s\n", k.step, k.result, o.result)
 			found = true
 		case !differs && k.excuse != "":
@@ -73,6 +73,11 @@ var (
 func isRefusalFirst(m setup, kernel, ours entry) bool {
 	return m.allowOther && directoryChange.MatchString(kernel.step) && ours.result == "EACCES" &&
 		slices.Contains(laterErrors, kernel.result)
+}
+
+// isTypeFirst does the same for [typeFirst].
+func isTypeFirst(m setup, kernel, ours entry) bool {
+	return m == squashed && strings.HasPrefix(kernel.step, "root: unlink ") && kernel.result == "EACCES" && ours.result == "EISDIR"
 }
 
 func runSide(t *testing.T, m setup, scenario func(*side)) []entry {
