@@ -94,6 +94,7 @@ linters:
           allow:
             - github.com/nfsrdma/nfsrdma/internal/fusefs
             - github.com/nfsrdma/nfsrdma/internal/metacache
+            - github.com/nfsrdma/nfsrdma/internal/rangelock
             - github.com/nfsrdma/nfsrdma/nfs$
             - github.com/nfsrdma/nfsrdma/rpc$
         nfs:
@@ -102,6 +103,7 @@ linters:
           deny: *module
           allow:
             - github.com/nfsrdma/nfsrdma/internal/metacache
+            - github.com/nfsrdma/nfsrdma/internal/rangelock
             - github.com/nfsrdma/nfsrdma/rpc$
         # Within nfs, only the implementation of a protocol version imports a codec.
         nfs-versions:
@@ -111,13 +113,15 @@ linters:
           allow:
             - github.com/nfsrdma/nfsrdma/internal/nfs4client
             - github.com/nfsrdma/nfsrdma/internal/metacache
+            - github.com/nfsrdma/nfsrdma/internal/rangelock
             - github.com/nfsrdma/nfsrdma/internal/wire
             - github.com/nfsrdma/nfsrdma/rpc$
         metacache:
           list-mode: lax
-          files: ["!$test", "${base-path}/internal/{metacache,nfs4client}/**"]
+          files: ["!$test", "${base-path}/internal/{metacache,nfs4client,rangelock}/**"]
           deny: *module
           allow:
+            - github.com/nfsrdma/nfsrdma/internal/rangelock
             - github.com/nfsrdma/nfsrdma/internal/wire
             - github.com/nfsrdma/nfsrdma/rpc$
         mountd:
@@ -154,6 +158,7 @@ linters:
           files: ["!$test", "${base-path}/sim/server/**"]
           deny: *module
           allow:
+            - github.com/nfsrdma/nfsrdma/internal/rangelock
             - github.com/nfsrdma/nfsrdma/internal/transport
             - github.com/nfsrdma/nfsrdma/internal/wire
             - github.com/nfsrdma/nfsrdma/rpc$

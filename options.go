@@ -99,6 +99,8 @@ type Options struct {
 
 	// Logger is told when the server, or a path to it, stops and starts answering. The default discards.
 	Logger *slog.Logger
+	// Backchannel answers calls from the server on a transport from [Dial]. A mount has its own, and ignores this.
+	Backchannel rpc.Backchannel
 }
 
 // A Proto is a transport for NFS.

@@ -30,6 +30,8 @@ type Config struct {
 	// Slots is the most calls that version 4 has in flight, if the server grants it. Zero means 128. Over RDMA it should be
 	// no more than the transport's credits, so that the one that is kept for renewing the lease never waits.
 	Slots int
+	// Callbacks, unless nil, lets version 4 hold delegations and hear at once that a lock is free.
+	Callbacks *Callbacks
 	// Logger is told when version 4 has recovered from a server's restart. The default discards.
 	Logger *slog.Logger
 	// Credential goes with every call, unless [WithCredential] says otherwise. Most servers want AUTH_SYS.

@@ -144,6 +144,11 @@ func statusErrnoV4(s Status) syscall.Errno { return errnosV4[nfs4.Status(s)] }
 
 // errnosV4 has the statuses that version 3 lacks, with the errors that Linux gives for them.
 var errnosV4 = map[nfs4.Status]syscall.Errno{
+	nfs4.ErrDenied:            syscall.EAGAIN,
+	nfs4.ErrDeadlock:          syscall.EDEADLK,
+	nfs4.ErrBadRange:          syscall.EINVAL,
+	nfs4.ErrLockRange:         syscall.ENOTSUP,
+	nfs4.ErrLockNotSupp:       syscall.ENOTSUP,
 	nfs4.ErrLocked:            syscall.EAGAIN,
 	nfs4.ErrFHExpired:         syscall.ESTALE,
 	nfs4.ErrShareDenied:       syscall.EACCES,

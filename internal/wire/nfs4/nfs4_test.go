@@ -32,6 +32,7 @@ func sample[M any, P coded[M]](value M) codectest.Sample { return codectest.Of(m
 var (
 	stateid = Stateid{Seq: 2, Other: [12]byte{1, 11: 12}}
 	change  = ChangeInfo{Atomic: true, Before: 5, After: 6}
+	owner   = LockOwner{7, []byte("owner")}
 	channel = Channel{1, 2, 3, 4, 5}
 	mode    = Attrs{Mask: BitmapOf(AttrMode), Mode: 0o644}
 
@@ -70,6 +71,14 @@ var samples = []codectest.Sample{
 	sample(CopyArgs{stateid, Stateid{}, 1, 2, 3, true, true}), sample(CopyRes{1, FileSync, 2, true, true}),
 	sample(SetXattrArgs{SetXattrReplace, "n", XattrValue("v")}), sample(ListXattrsArgs{1, 2}),
 	sample(ListXattrsRes{1, []Name{"a", "bcdef"}, true}),
+	sample(OpenArgs{Access: ShareRead, Owner: []byte("o"), Claim: ClaimDelegation, Delegation: stateid}),
+	sample(OpenRes{Delegation: DelegateRead, DelegationStateid: stateid, Recalled: true}),
+	sample(LockArgs{WriteLock, true, LockRange{1, 2}, true, stateid, owner}), sample(LockArgs{Type: ReadLockWait, Stateid: stateid}),
+	sample(LockDenied{LockRange{1, ToEnd}, ReadLock, owner}), sample(LockTestArgs{WriteLock, LockRange{1, 2}, owner}),
+	sample(UnlockArgs{WriteLock, stateid, LockRange{1, 2}}), sample(TestStateidArgs{stateid}), sample(TestStateidRes{ErrExpired}),
+	sample(BindConn{SessionID{1}, ForeOrBoth}), sample(CallbackArgs{[]byte("t"), 2, 3}),
+	sample(CallbackSequenceArgs{SequenceArgs{SessionID{1}, 2, 3, 4, true}}), sample(CallbackSequenceRes{SessionID{1}, 2, 3, 4, 5}),
+	sample(RecallArgs{stateid, true, Handle("h")}), sample(RecallAnyArgs{1, Bitmap{1}}), sample(NotifyLockArgs{Handle("h"), owner}),
 }
 
 func TestMessagesRoundTrip(t *testing.T) { codectest.RoundTrip(t, samples) }

@@ -32,6 +32,9 @@ const (
 	OpGetattr         Op = 9     // Bitmap, Attrs
 	OpGetFH           Op = 10    // -, Handle
 	OpLink            Op = 11    // Name, ChangeInfo
+	OpLock            Op = 12    // LockArgs, Stateid
+	OpLockT           Op = 13    // LockTestArgs, -
+	OpLockU           Op = 14    // UnlockArgs, Stateid
 	OpLookup          Op = 15    // Name, -
 	OpLookupP         Op = 16    // -, -
 	OpNVerify         Op = 17    // Attrs, -
@@ -48,11 +51,13 @@ const (
 	OpSetattr         Op = 34    // SetattrArgs, Bitmap, which follows any status
 	OpVerify          Op = 37    // Attrs, -
 	OpWrite           Op = 38    // WriteArgs, WriteRes
+	OpBindConn        Op = 41    // BindConn, BindConn
 	OpExchangeID      Op = 42    // ExchangeIDArgs, ExchangeIDRes
 	OpCreateSession   Op = 43    // CreateSessionArgs, CreateSessionRes
 	OpDestroySession  Op = 44    // SessionID, -
 	OpFreeStateid     Op = 45    // Stateid, -
 	OpSequence        Op = 53    // SequenceArgs, SequenceRes
+	OpTestStateid     Op = 55    // TestStateidArgs, TestStateidRes
 	OpDestroyClientID Op = 57    // ClientID, -
 	OpReclaimComplete Op = 58    // ReclaimCompleteArgs, -
 	OpAllocate        Op = 59    // RangeArgs, -
@@ -79,6 +84,7 @@ var opNames = [NumOps]string{
 	OpSequence: "SEQUENCE", OpDestroyClientID: "DESTROY_CLIENTID", OpReclaimComplete: "RECLAIM_COMPLETE",
 	OpAllocate: "ALLOCATE", OpCopy: "COPY", OpDeallocate: "DEALLOCATE", OpSeek: "SEEK", OpGetXattr: "GETXATTR",
 	OpSetXattr: "SETXATTR", OpListXattrs: "LISTXATTRS", OpRemoveXattr: "REMOVEXATTR",
+	OpLock: "LOCK", OpLockT: "LOCKT", OpLockU: "LOCKU", OpBindConn: "BIND_CONN_TO_SESSION", OpTestStateid: "TEST_STATEID",
 }
 
 // Known reports whether op is one of this package's operations, other than OpIllegal.
@@ -95,7 +101,7 @@ func (op Op) String() string {
 func (op Op) HasResult() bool {
 	switch op {
 	case OpDelegReturn, OpLookup, OpLookupP, OpNVerify, OpPutFH, OpPutRootFH, OpRestoreFH, OpSaveFH, OpVerify,
-		OpDestroySession, OpFreeStateid, OpDestroyClientID, OpReclaimComplete, OpAllocate, OpDeallocate, OpIllegal:
+		OpDestroySession, OpFreeStateid, OpDestroyClientID, OpReclaimComplete, OpAllocate, OpDeallocate, OpLockT, OpIllegal:
 		return false
 	default:
 		return true

@@ -1,6 +1,6 @@
 package nfs4
 
-// A Stateid names an open. The zero value is the anonymous one, for I/O without an open (RFC 8881 §8.2.3).
+// A Stateid names an open, a delegation or the locks of one owner. The zero value is the anonymous one, for I/O without an open (RFC 8881 §8.2.3).
 type Stateid struct {
 	// Seq counts the changes to the state. Zero means the latest.
 	Seq   uint32
@@ -21,9 +21,10 @@ type Share uint32
 
 // The bits of a Share. WantNoDelegation keeps Linux from granting one unasked.
 const (
-	ShareRead        Share = 1
-	ShareWrite       Share = 2
-	WantNoDelegation Share = 0x400
+	ShareRead          Share = 1
+	ShareWrite         Share = 2
+	WantReadDelegation Share = 0x100
+	WantNoDelegation   Share = 0x400
 )
 
 // A CreateMode says what an OPEN that creates does if the name exists.
@@ -39,11 +40,13 @@ const (
 // A Claim says how an OPEN names its file.
 type Claim uint32
 
-// The claims: a name in the current directory, the current file as it was open before a restart, and the current file.
+// The claims: a name in the current directory, the current file as it was open before a restart, the current file, and the
+// current file as it is open under a delegation.
 const (
-	ClaimNull     Claim = 0
-	ClaimPrevious Claim = 1
-	ClaimFH       Claim = 4
+	ClaimNull       Claim = 0
+	ClaimPrevious   Claim = 1
+	ClaimFH         Claim = 4
+	ClaimDelegation Claim = 5
 )
 
 // OpenArgs is the arguments of OPEN (RFC 8881 §18.16).
@@ -57,8 +60,9 @@ type OpenArgs struct {
 	Verifier uint64
 	Attrs    Attrs
 	Claim    Claim
-	// Name counts only with ClaimNull.
-	Name Name
+	// Name counts only with ClaimNull, and Delegation only with ClaimDelegation.
+	Name       Name
+	Delegation Stateid
 }
 
 // Code encodes or decodes a.
@@ -80,6 +84,8 @@ func (a *OpenArgs) Code(c *Coder) {
 		a.Name.Code(c)
 	case ClaimPrevious:
 		c.constant(uint32(DelegateNone))
+	case ClaimDelegation:
+		a.Delegation.Code(c)
 	default:
 		c.require(a.Claim == ClaimFH)
 	}
@@ -103,8 +109,9 @@ type OpenRes struct {
 	Flags      uint32
 	AttrsSet   Bitmap
 	Delegation DelegationType
-	// DelegationStateid counts only with DelegateRead and DelegateWrite.
+	// These count only with DelegateRead and DelegateWrite. Recalled asks for the delegation back at once.
 	DelegationStateid Stateid
+	Recalled          bool
 }
 
 // Code encodes or decodes r.
@@ -116,6 +123,7 @@ func (r *OpenRes) Code(c *Coder) {
 	switch word(c, &r.Delegation); r.Delegation {
 	case DelegateRead, DelegateWrite:
 		r.DelegationStateid.Code(c)
+		c.Bool(&r.Recalled)
 		skipDelegationTerms(c, r.Delegation)
 	case DelegateNoneExt:
 		const contention, resource = 1, 2 // These reasons say whether the server will offer one later.
@@ -129,7 +137,6 @@ func (r *OpenRes) Code(c *Coder) {
 }
 
 func skipDelegationTerms(c *Coder, kind DelegationType) {
-	c.unused() // Whether it is being recalled already.
 	if kind == DelegateWrite {
 		c.unused() // The limit on space, which has two words in either of its forms.
 		c.Uint64(new(uint64))

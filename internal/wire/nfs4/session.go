@@ -82,6 +82,9 @@ func (ch *Channel) code(c *Coder) {
 	}
 }
 
+// SessionBackchannel is the flag of CREATE_SESSION that binds its connection for callbacks too.
+const SessionBackchannel = 2
+
 // CreateSessionArgs is the arguments of CREATE_SESSION (RFC 8881 §18.36). It offers AUTH_NONE for callbacks.
 type CreateSessionArgs struct {
 	Client          ClientID
@@ -130,6 +133,30 @@ func (r *CreateSessionRes) Code(c *Coder) {
 	r.Back.code(c)
 }
 
+// A Direction is the channels of a session that a connection carries.
+type Direction uint32
+
+// The directions. A result has only the first three, and in it ForeOrBoth means both.
+const (
+	Fore       Direction = 1
+	Back       Direction = 2
+	ForeOrBoth Direction = 3
+	BackOrBoth Direction = 7
+)
+
+// BindConn is both the arguments and the result of BIND_CONN_TO_SESSION (RFC 8881 §18.34).
+type BindConn struct {
+	Session   SessionID
+	Direction Direction
+}
+
+// Code encodes or decodes b.
+func (b *BindConn) Code(c *Coder) {
+	b.Session.Code(c)
+	word(c, &b.Direction)
+	c.unused() // Whether to change a TCP connection over to RDMA.
+}
+
 // SequenceArgs is the arguments of SEQUENCE (RFC 8881 §18.46).
 type SequenceArgs struct {
 	Session                     SessionID
@@ -146,6 +173,17 @@ func (a *SequenceArgs) Code(c *Coder) {
 	c.Uint32(&a.HighestSlot)
 	c.Bool(&a.CacheThis)
 }
+
+// The flags of a SequenceRes.
+const (
+	CallbackPathDown        = 0x1
+	AllStateRevoked         = 0x8
+	SomeStateRevoked        = 0x10
+	AdminStateRevoked       = 0x20
+	RecallableStateRevoked  = 0x40
+	CallbackPathDownSession = 0x200
+	BackchannelFault        = 0x400
+)
 
 // SequenceRes is the result of SEQUENCE.
 type SequenceRes struct {

@@ -32,6 +32,7 @@ const (
 	ErrBadType           Status = 10007
 	ErrDelay             Status = 10008
 	ErrSame              Status = 10009
+	ErrDenied            Status = 10010
 	ErrExpired           Status = 10011
 	ErrLocked            Status = 10012
 	ErrGrace             Status = 10013
@@ -48,18 +49,23 @@ const (
 	ErrOldStateid        Status = 10024
 	ErrBadStateid        Status = 10025
 	ErrNotSame           Status = 10027
+	ErrLockRange         Status = 10028
 	ErrSymlink           Status = 10029
 	ErrRestoreFH         Status = 10030
 	ErrAttrNotSupp       Status = 10032
 	ErrNoGrace           Status = 10033
 	ErrReclaimBad        Status = 10034
+	ErrReclaimConflict   Status = 10035
 	ErrBadXDR            Status = 10036
 	ErrLocksHeld         Status = 10037
 	ErrOpenMode          Status = 10038
 	ErrBadOwner          Status = 10039
 	ErrBadChar           Status = 10040
 	ErrBadName           Status = 10041
+	ErrBadRange          Status = 10042
+	ErrLockNotSupp       Status = 10043
 	ErrOpIllegal         Status = 10044
+	ErrDeadlock          Status = 10045
 	ErrFileOpen          Status = 10046
 	ErrAdminRevoked      Status = 10047
 	ErrBadSession        Status = 10052
@@ -78,12 +84,18 @@ const (
 	ErrDeadSession       Status = 10078
 	ErrNotOnlyOp         Status = 10081
 	ErrWrongType         Status = 10083
+	ErrDelegRevoked      Status = 10087
 	ErrOffloadNoReqs     Status = 10094
 	ErrNoXattr           Status = 10095
 	ErrXattrTooBig       Status = 10096
 )
 
 var statusTexts = map[Status]string{
+	ErrDenied:            "another owner's lock is in the way",
+	ErrLockRange:         "the server cannot split or join locks",
+	ErrBadRange:          "the server cannot lock this range",
+	ErrLockNotSupp:       "the server cannot change the kind of a lock",
+	ErrDeadlock:          "waiting for the lock would deadlock",
 	ErrExpired:           "the lease has expired",
 	ErrLocked:            "the file is locked",
 	ErrGrace:             "the server is in its grace period",

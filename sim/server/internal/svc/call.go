@@ -13,10 +13,21 @@ import (
 // Overhead is how much larger than the largest payload a call may be.
 const Overhead = 8 << 10
 
+// A Conn is a client's connection, on which the server can make calls in the reverse direction (RFC 8167). It is
+// comparable, and may be kept.
+type Conn interface {
+	// Callback sends a whole call message, after writing a new XID into it, and returns the whole reply message. It waits
+	// for a credit, and fails if ctx or the connection ends.
+	Callback(ctx context.Context, call []byte) (reply []byte, err error)
+	// Done is closed when the connection has ended.
+	Done() <-chan struct{}
+}
+
 // A Call is one call and its reply. A transport reuses it, so a program keeps nothing of it.
 type Call struct {
 	// Context is cancelled when the connection ends.
 	Context context.Context
+	Conn    Conn
 	// Peer is the client's address, and Host is that without the port.
 	Peer, Host string
 	// Backing, if not nil, holds the call message and nothing else. A program may retain it and narrow its Data.
