@@ -139,6 +139,7 @@ linters:
           deny: *module
           allow:
             - github.com/nfsrdma/nfsrdma/internal/transport
+            - github.com/nfsrdma/nfsrdma/internal/wire/rpcmsg$
             - github.com/nfsrdma/nfsrdma/internal/wire/xdr$
             - github.com/nfsrdma/nfsrdma/reg$
             - github.com/nfsrdma/nfsrdma/rpc$

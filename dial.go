@@ -94,7 +94,7 @@ func (e *environment) connect(
 
 	if o.Proto == TCP {
 		t, err := tcprpc.DialPaths(ctx, paths, tcprpc.Config{
-			SourcePort: sourcePorts[o.ReservedPort], Null: null, Connections: connections, Admit: admit,
+			SourcePort: sourcePorts[o.ReservedPort], Null: null, Connections: connections, Admit: admit, Backchannel: o.Backchannel,
 			Timeout: o.Timeout, Soft: o.Soft, Retransmits: o.retransmits(), Logger: o.Logger,
 		})
 		if err != nil {
@@ -105,7 +105,7 @@ func (e *environment) connect(
 	r := e.hardware.newRouter(o)
 	t, err := xprt.DialPaths(ctx, paths, xprt.Config{
 		Device: o.Device, Router: cmp.Or[verbs.Router](o.Router, r), Registration: r.openRegistration,
-		Program: null.Program, Version: null.Version, Admit: admit,
+		Program: null.Program, Version: null.Version, Admit: admit, Backchannel: o.Backchannel,
 		Credits: o.Credits, Inline: o.Inline, Connections: connections, RemoteInvalidation: o.RemoteInvalidation,
 		Timeout: o.Timeout, Soft: o.Soft, Retransmits: o.retransmits(), Logger: o.Logger,
 	})

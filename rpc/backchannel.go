@@ -7,18 +7,22 @@ import "context"
 type Backchannel struct {
 	// Handler answers a call of any program with its encoded results. To refuse the call it returns an [*AcceptError], and
 	// any other error is sent as [SystemErr]. Each call has a goroutine of its own, whose context ends with the connection,
-	// and the handler may make calls on the transport. Over RDMA both the call and its reply must fit inline.
+	// and the handler may make calls on the transport. Over RDMA both the call and its reply must fit inline, and
+	// over TCP the call may have 256 KiB. The transport's Close waits for handlers, so they must not call it.
 	Handler func(ctx context.Context, call Callback) (results []byte, err error)
-	// Credits is how many calls the server may have unanswered on each connection. The default is 2.
+	// Credits is how many calls the server may have unanswered on each connection. The default is 2, and the most is 64.
+	// A server that exceeds it loses the connection.
 	Credits int
 	// Connected, if set, runs for each new connection before other calls use it. If it fails, the connection is closed and
-	// made again.
+	// made again. Its own calls must go through conn, since those of the transport may wait for this connection. It may run
+	// for several connections at once.
 	Connected func(ctx context.Context, conn Connection) error
 }
 
 // A Callback is a call from the server.
 type Callback struct {
-	Procedure  Procedure
+	Procedure Procedure
+	// Credential is AUTH_NONE or AUTH_SYS, and can be compared with that of an [AuthSys]. Other flavors are refused.
 	Credential Credential
 	// Args is the encoded arguments. It is valid until the handler returns.
 	Args []byte

@@ -1,7 +1,6 @@
 package xprt
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 
@@ -43,8 +42,8 @@ func (c *conn) claimReceive(id uint64) bool {
 	return true
 }
 
-// retire handles a completion of the send queue: it frees the entries up to that request, and finishes the revocation,
-// if any, that the request belongs to.
+// retire handles a completion of the send queue: it frees the entries up to that request, and finishes the revocation
+// or the answer, if any, that the request belongs to.
 func (c *conn) retire(id uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -53,7 +52,11 @@ func (c *conn) retire(id uint64) {
 		return
 	}
 	c.pool.retire(id >> slotBits)
-	if index := id & noSlot; index != noSlot && c.slots[index].state == slotRevoking {
+	switch index := int(id & noSlot); {
+	case index == noSlot:
+	case index >= len(c.slots):
+		c.back.free <- uint32(index - len(c.slots))
+	case c.slots[index].state == slotRevoking:
 		c.slots[index].finishRevocation()
 	}
 }
@@ -66,7 +69,8 @@ func (c *conn) receive(done *verbs.Completion) *slot {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var s *slot
-	if err == nil && isReply(h, body) {
+	isCallback := err == nil && c.isCallback(h, body)
+	if err == nil && !isCallback && h.Proc != rpcrdma.ProcDone {
 		s = c.unanswered[h.XID]
 	}
 	switch {
@@ -77,6 +81,9 @@ func (c *conn) receive(done *verbs.Completion) *slot {
 		return nil
 	case done.HasInvalidated && (s == nil || !s.owns(done.Invalidated)):
 		c.fail(errForeignKey)
+		return nil
+	case isCallback && c.back.responder != nil:
+		c.acceptCallback(index, h, body)
 		return nil
 	case s == nil:
 		// The message is malformed or answers no call, so not even its credit grant is used (RFC 8166 §4.5).
@@ -103,17 +110,4 @@ func (c *conn) receive(done *verbs.Completion) *slot {
 		return s
 	}
 	return nil
-}
-
-// isReply is false for RDMA_DONE, and for a call from the server, whose XID may equal one of ours (RFC 8167 §2.4).
-func isReply(h *rpcrdma.Header, body []byte) bool {
-	const msgCall = 0
-	switch h.Proc {
-	case rpcrdma.ProcDone:
-		return false
-	case rpcrdma.ProcMsg:
-		return len(body) < 8 || binary.BigEndian.Uint32(body[4:]) != msgCall
-	default:
-		return true
-	}
 }

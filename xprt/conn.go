@@ -19,11 +19,12 @@ import (
 // minNullTimeout keeps a short timeo from failing the first call, for which a server may have to set much up.
 const minNullTimeout = 5 * time.Second
 
-// A conn is one connection, and a [redial.Conn]. Three kinds of goroutine work on it:
+// A conn is one connection, and a [redial.Conn]. Four kinds of goroutine work on it:
 //
 //	callers   take a slot, map, post, sleep; then release the memory and read the reply   (call.go)
 //	handler   matches replies to slots, posts invalidations, wakes callers; never blocks  (completion.go)
 //	monitor   ends the connection when it fails or a call's time is up                    (here)
+//	answers   each run one call from the server, and post its reply                       (backchannel.go)
 //
 // The lock order is post, then mu.
 type conn struct {
@@ -45,6 +46,7 @@ type conn struct {
 	received rpcrdma.Header
 	post     poster
 	polling  polling
+	back     backchannel
 
 	// abandoned counts the slots whose call was cancelled while the server could still use its keys. A connection that
 	// fails meanwhile has probably failed because the server did.
@@ -67,6 +69,7 @@ type conn struct {
 func (t *Transport) open(ctx context.Context, a redial.Attempt, s sizes) (*conn, error) {
 	l := &t.lanes[a.Lane]
 	c := &conn{Transport: t, path: a.Path, lane: l, endpoint: l.endpoint, sizes: s, done: make(chan struct{}), unanswered: map[uint32]*slot{}}
+	c.back.responder = t.callbacks.NewResponder()
 	c.endpoint.connections.Add(1)
 	err := c.allocate(t.firstVector + a.Lane)
 	if err == nil {
@@ -96,6 +99,7 @@ func (c *conn) allocate(vector int) (err error) {
 	}
 	buffers := c.lane.buffers[:sizes.slots()]
 	c.receives = c.lane.buffers[sizes.slots():][:sizes.receiveDepth()]
+	c.back.init(c.lane.buffers[sizes.slots()+sizes.receiveDepth():][:sizes.callbacks])
 	c.slots = make([]slot, len(buffers))
 	pads := make([]byte, 4*len(c.slots))
 	for i := range c.slots {
@@ -123,7 +127,7 @@ func (c *conn) dial(ctx context.Context, a redial.Attempt) (err error) {
 	if bound, ok := c.qp.(verbs.PortReporter); ok {
 		c.lane.lastPort = bound.LocalPort()
 	}
-	c.polling.poller, _ = c.qp.(verbs.Poller)
+	c.polling.init(c.qp, c.back.responder != nil)
 	theirs, _ := rpcrdma.ParsePrivateData(c.qp.Peer().PrivateData)
 	c.thresholds = thresholds{send: min(inline, theirs.ReceiveSize), receive: min(inline, theirs.SendSize)}
 
@@ -159,6 +163,7 @@ func (c *conn) fail(err error) {
 	}
 	if cause := err; c.failure.CompareAndSwap(nil, &cause) {
 		close(c.done)
+		c.back.responder.End()
 	}
 }
 
@@ -177,6 +182,8 @@ func (c *conn) monitor() {
 		case <-c.done:
 		case <-c.qp.Done():
 			c.fail(c.qp.Err())
+		case <-c.polling.idleCheck():
+			c.endIdlePolling()
 		case <-timer.C:
 			if left := c.timeLeft(); left > 0 {
 				timer.Reset(left)

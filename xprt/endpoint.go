@@ -176,7 +176,7 @@ func (es *endpoints) setUp(e *endpoint) error {
 	if t.multipath {
 		d.minCredits = 2 // One is kept for probes.
 	}
-	d.credits = max(t.config.Credits, d.minCredits)
+	d.credits, d.callbacks = max(t.config.Credits, d.minCredits), t.callbacks.Credits()
 	pins := es.pinsFor(&e.attributes)
 	if pins != nil {
 		d.pinLimit = pins.budget

@@ -1,6 +1,8 @@
 package xprt
 
 import (
+	"time"
+
 	"github.com/nfsrdma/nfsrdma/internal/transport/batch"
 	"github.com/nfsrdma/nfsrdma/rpc"
 	"github.com/nfsrdma/nfsrdma/verbs"
@@ -15,6 +17,46 @@ type polling struct {
 	// between polled calls, unless the next call needs a completion before it can start.
 	on, active bool
 	backoff    batch.Backoff
+
+	// idle is nil without a backchannel. With one, a callback would lie unread while the mode is on and nobody polls. So
+	// this timer has the monitor look every batch.PollLinger, and end the mode unless a call has been polled meanwhile.
+	idle *time.Timer
+	// timing is whether idle is running, and used whether a call has been polled since it was set.
+	timing, used bool
+}
+
+func (p *polling) init(qp verbs.QueuePair, backchannel bool) {
+	if p.poller, _ = qp.(verbs.Poller); p.poller != nil && backchannel {
+		p.idle, p.timing = time.NewTimer(batch.PollLinger), true
+	}
+}
+
+// idleCheck returns the channel on which the monitor learns that it must call endIdlePolling.
+func (p *polling) idleCheck() <-chan time.Time {
+	if p.idle == nil {
+		return nil
+	}
+	return p.idle.C
+}
+
+func (c *conn) endIdlePolling() {
+	p := &c.polling
+	c.post.mu.Lock()
+	defer c.post.mu.Unlock()
+	switch p.timing = false; {
+	case p.active: // That caller sets the timer again.
+	case p.used:
+		p.watchForIdle()
+	default:
+		p.set(false)
+	}
+}
+
+func (p *polling) watchForIdle() {
+	if p.on && p.idle != nil && !p.timing {
+		p.timing, p.used = true, false
+		p.idle.Reset(batch.PollLinger)
+	}
 }
 
 // suitsPolling is false with a Read chunk: another goroutine sends that, and a polling caller would be in its way.
@@ -53,6 +95,8 @@ func (c *conn) pollFor(s *slot) {
 	p.backoff.Note(hit)
 	p.active = false
 	p.set(hit && c.post.inFlight.Load() == 1 && c.nextCallHasSlot(s))
+	p.used = true
+	p.watchForIdle()
 }
 
 // nextCallHasSlot reports whether a call after s can start without a further completion, which nobody would poll for.

@@ -32,7 +32,7 @@ type poster struct {
 }
 
 // The ID of a signalled request has poster.count in its high bits. Its low slotBits are the index of the slot whose
-// revocation it finishes, or noSlot.
+// revocation it finishes, or the number of slots plus the index of the backchannel's buffer that it sends, or noSlot.
 const (
 	slotBits = 16
 	noSlot   = 1<<slotBits - 1

@@ -20,7 +20,9 @@ const (
 // device's limits, never from what a queue reports, so it is the same on every reconnect.
 type sizes struct {
 	credits int
-	inline  int
+	// callbacks is the number of credits in the reverse direction.
+	callbacks int
+	inline    int
 	// segments is the most segments that one call may expose.
 	segments   int
 	maxPayload int
@@ -34,16 +36,19 @@ func (s *sizes) unsignaled() int { return s.credits / 8 }
 // slots is the number of calls that can have a send buffer and send queue entries.
 func (s *sizes) slots() int { return s.credits + s.unsignaled() }
 
-// sendDepth gives each slot its Send, and the requests to expose and revoke each segment.
-func (s *sizes) sendDepth() int { return s.slots() * (1 + s.segments*s.limits.RequestsPerSegment) }
+// sendDepth gives each slot its Send, and the requests to expose and revoke each segment. Each callback has the
+// Send of its reply.
+func (s *sizes) sendDepth() int {
+	return s.slots()*(1+s.segments*s.limits.RequestsPerSegment) + s.callbacks
+}
 
-// receiveDepth is a Receive for each credit, and a few for messages that answer nothing.
-func (s *sizes) receiveDepth() int { return s.credits + s.credits/8 + 2 }
+// receiveDepth is a Receive for each credit of either direction, and a few for messages that answer nothing.
+func (s *sizes) receiveDepth() int { return s.credits + s.callbacks + s.credits/8 + 2 }
 
 // cqDepth is both whole queues, because a flush completes every request.
 func (s *sizes) cqDepth() int { return s.sendDepth() + s.receiveDepth() }
 
-func (s *sizes) bufferBytes() int { return (s.slots() + s.receiveDepth()) * s.inline }
+func (s *sizes) bufferBytes() int { return (s.slots() + s.receiveDepth() + s.callbacks) * s.inline }
 
 // pinnedBytes is what a connection's buffers count against the limit on locked memory.
 func (s *sizes) pinnedBytes() int64 { return int64(s.bufferBytes()/s.pageSize+2) * int64(s.pageSize) }
@@ -69,7 +74,7 @@ func (s *sizes) queueBytes() (bytes int64) {
 
 // A demand is what a transport asks of a device.
 type demand struct {
-	credits, inline, maxPayload, connections int
+	credits, callbacks, inline, maxPayload, connections int
 	// minCredits is the number of credits that is kept however little locked memory there is.
 	minCredits int
 	// pinLimit is the locked memory that the transport may use, or zero if there is no bound. A quarter of it is for the
@@ -91,7 +96,7 @@ func (d *demand) reservations(s *sizes) (lanes, chunks int64) {
 
 // withinPinLimit returns the sizes whose buffers fit their part of the locked memory, or else have the fewest credits.
 func (d *demand) withinPinLimit(pageSize int) sizes {
-	s := sizes{credits: d.credits, inline: d.inline, pageSize: pageSize}
+	s := sizes{credits: d.credits, callbacks: d.callbacks, inline: d.inline, pageSize: pageSize}
 	for d.pinLimit > 0 && s.credits > d.minCredits && s.pinnedBytes()*int64(d.connections) > d.pinLimit/4 {
 		s.credits--
 	}

@@ -46,6 +46,8 @@ type Stats struct {
 	Reconnects uint64 `json:"reconnects"`
 	// DroppedReplies had a bad header or answered no call.
 	DroppedReplies uint64 `json:"dropped_replies"`
+	// Callbacks counts the calls from the server that the backchannel has taken, including those that it refused.
+	Callbacks uint64 `json:"callbacks"`
 }
 
 type counters struct {
@@ -104,6 +106,7 @@ func (t *Transport) Stats() Stats {
 		LocalInvalidations: c.localInvalidations.Load(), RemoteInvalidations: c.remoteInvalidations.Load(),
 		DirectBytes: c.directBytes.Load(), CopiedBytes: c.copiedBytes.Load(),
 		Resends: t.calls.Resends(), Reconnects: t.calls.Reconnects(), DroppedReplies: c.droppedReplies.Load(),
+		Callbacks: t.callbacks.Accepted(),
 	}
 	var byCall [callPositionZero + 1]uint64
 	var byReply [replyReplyChunk + 1]uint64

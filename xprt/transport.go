@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/nfsrdma/nfsrdma/internal/transport/callback"
 	"github.com/nfsrdma/nfsrdma/internal/transport/redial"
 	"github.com/nfsrdma/nfsrdma/reg"
 	"github.com/nfsrdma/nfsrdma/rpc"
@@ -48,6 +49,8 @@ type Config struct {
 	// Admit, if set, makes calls on each new connection before other calls use it. If it fails, the connection is closed
 	// and tried again later. But if it refuses all the paths that it has passed before, those are used all the same.
 	Admit func(ctx context.Context, roundTrip func(context.Context, *rpc.Call) (rpc.Result, error)) error
+	// Backchannel answers calls from the server. Its credits are beside those below, and do not shrink.
+	Backchannel rpc.Backchannel
 
 	// Credits is the number of calls to have in flight on each connection, if the server grants it. The default is 128.
 	// With several paths there are at least two, and one is kept for probing the connection.
@@ -108,6 +111,7 @@ type Transport struct {
 	endpoints   endpoints
 
 	calls      *redial.Transport
+	callbacks  *callback.Service
 	memoryWait memoryWait
 	counters   counters
 	latest     atomic.Pointer[conn]
@@ -139,9 +143,12 @@ func DialPaths(ctx context.Context, paths []rpc.Path, config Config) (*Transport
 		config: config, multipath: len(paths) > 1, lanes: make([]lane, config.Connections), memoryWait: newMemoryWait(),
 		firstVector: int(nextVector.Add(uint32(config.Connections)) % math.MaxInt16),
 	}
+	if t.callbacks, err = callback.NewService(config.Backchannel); err != nil {
+		return nil, fmt.Errorf("xprt: %w", err)
+	}
 	t.endpoints.init(t, paths)
 	t.calls, err = redial.Dial(ctx, redial.Config{
-		Dial: t.connect, Paths: paths, Lanes: config.Connections, Null: t.null(), Admit: config.Admit,
+		Dial: t.connect, Paths: paths, Lanes: config.Connections, Null: t.null(), Admit: config.Admit, Backchannel: config.Backchannel,
 		Timeout: config.Timeout, Soft: config.Soft, Retransmits: config.Retransmits, Logger: config.Logger,
 	})
 	if err != nil {
@@ -180,6 +187,7 @@ func (t *Transport) Close() error {
 		if t.calls != nil {
 			t.closeErr = t.calls.Close()
 		}
+		t.callbacks.Close()
 		for i := range t.lanes {
 			t.endpoints.detach(&t.lanes[i])
 		}

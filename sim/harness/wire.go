@@ -13,7 +13,7 @@ import (
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
 
-// A wire checks the calls that reach the server. So that no race can blame a correct client, a call counts as
+// A wire checks the calls, and the replies to callbacks, that reach the server. So that no race can blame a correct client, a call counts as
 // answered before its reply is sent, and the highest credit grant so far counts as the current one.
 type wire struct {
 	harness *Harness
@@ -23,6 +23,8 @@ type wire struct {
 	ledgers map[context.Context]*ledger
 	// lastKeys holds, by XID, the keys last offered by each call that has not been answered on any connection.
 	lastKeys map[uint32]offer
+	// answers holds the replies to the callbacks that faults have sent.
+	answers []server.Answer
 }
 
 // An offer is the keys of one try of a call. They mean something only on their own device.
@@ -40,7 +42,9 @@ type ledger struct {
 	seen       map[uint32]bool
 	unanswered map[uint32][]verbs.Key
 	granted    uint32
-	overtaken  chan struct{} // overtaken is closed and replaced whenever the server sends a reply.
+	// callbacks counts, by XID, those that faults have sent and the client has not answered.
+	callbacks map[uint32]int
+	overtaken chan struct{} // overtaken is closed and replaced whenever the server sends a reply.
 }
 
 func (w *wire) init(h *Harness, grant uint32) {
@@ -63,6 +67,8 @@ func (w *wire) arrive(x *server.Exchange, node *Node) *ledger {
 		l = &ledger{wire: w, seen: map[uint32]bool{}, unanswered: map[uint32][]verbs.Key{}, overtaken: make(chan struct{})}
 		l.peer, _ = netip.ParseAddrPort(x.Peer) // Both links give addresses of this form.
 		l.origin = w.harness.originOf(l.peer, node)
+		l.callbacks = map[uint32]int{}
+		x.WatchAnswers(l.checkAnswer)
 		w.ledgers[x.Context] = l
 		if x.Procedure.Number != 0 {
 			problems = append(problems, "is the first on its connection, and is not NULL")

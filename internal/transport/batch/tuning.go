@@ -33,6 +33,9 @@ const (
 	busyPoll = time.Millisecond
 	// MaxPolledSink is the largest Sink that a server can fill in that time.
 	MaxPolledSink = 64 << 10
+	// PollLinger is how long an RDMA connection with a backchannel stays in polling mode after a call, and at most twice
+	// that. A callback waits for so long at worst, and calls in a row are spared two changes of mode each.
+	PollLinger = time.Millisecond
 
 	// Backoff, for polling and for batching on TCP. Both are tried less and less often while they do not pay.
 

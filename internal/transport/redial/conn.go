@@ -74,6 +74,8 @@ type Config struct {
 	Null rpc.Procedure
 	// Admit may be nil.
 	Admit AdmitFunc
+	// Backchannel keeps the lanes connected, and has its Connected run. Answering calls is up to each Conn.
+	Backchannel rpc.Backchannel
 	// Timeout is timeo: the wait for a reply, which grows by as much with each expiry. The default is 60 s.
 	Timeout time.Duration
 	// Soft makes a call give up, with an error that matches syscall.EIO, after Retransmits further tries' worth of time.

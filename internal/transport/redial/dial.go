@@ -184,10 +184,14 @@ func (l *lane) connect(ctx context.Context, p *path, timeout time.Duration) (*co
 	}
 	c := &connection{Conn: conn, lane: l, path: p}
 	if t.config.Admit != nil {
-		if err = t.admit(ctx, c); err != nil {
-			_ = conn.Close() // The first error is the one to report.
-			return nil, err
-		}
+		err = t.admit(ctx, c)
+	}
+	if connected := t.config.Backchannel.Connected; connected != nil && err == nil {
+		err = connected(ctx, soleConnection{c})
+	}
+	if err != nil {
+		_ = conn.Close() // The first error is the one to report.
+		return nil, err
 	}
 	return c, nil
 }

@@ -14,7 +14,7 @@ const pathRetryInterval = time.Second
 // A lane is one of the nconnect connections, and the connections that replace it. The lane's own goroutine dials, so
 // that one caller's cancellation cannot fail another's wait. With one path it dials only after a call has found it
 // down, so that a connection which the server closed for being idle stays closed. One of several lanes then goes on
-// until it succeeds, since calls do not wait for it.
+// until it succeeds, since calls do not wait for it. With a backchannel every lane dials unasked.
 type lane struct {
 	transport *Transport
 	index     int
@@ -28,6 +28,8 @@ type lane struct {
 	// Only the goroutine that dials uses these.
 	// failures counts the dials that have failed in a row, and timeouts those of them that ran out of time.
 	failures, timeouts int
+	// shortLived counts the connections in a row that ended soon after they were made.
+	shortLived int
 	// closeErr is the first error from closing a connection.
 	closeErr error
 
@@ -101,8 +103,10 @@ func (l *lane) logFailedDial(p *path, err error) {
 }
 
 func (l *lane) closeWhenDone(c *connection) {
+	began := time.Now()
 	select {
 	case <-c.Done():
+		l.noteLifetime(time.Since(began))
 		c.path.losses.Add(1)
 		c.path.failure.Store(new(c.Err()))
 	case <-l.transport.closing.Done():
@@ -131,7 +135,14 @@ func (l *lane) pause() bool {
 		wait, retry = min(wait, pathRetryInterval), time.After(pathRetryInterval)
 	}
 	t.sleep(t.closing, wait, l.pathWorks)
-	if !t.redundant || l.failures == 0 {
+	switch {
+	case t.staysConnected() && l.failures == 0:
+		if wait = backoff(max(l.shortLived-1, 0)); t.multipath {
+			wait = min(wait, pathRetryInterval)
+		}
+		t.sleep(t.closing, wait, l.wanted)
+	case t.staysConnected():
+	case !t.redundant || l.failures == 0:
 		select {
 		case <-l.wanted:
 		case <-retry:

@@ -55,13 +55,15 @@ func Dial(ctx context.Context, config Config) (*Transport, error) {
 	t.dialed.Store(new(make(chan struct{})))
 	t.closing, t.cancel = context.WithCancel(context.Background())
 	t.assignPaths()
+	if t.redundant && config.Null.Program != 0 {
+		t.watchdog.busy = make(chan struct{}, 1)
+	}
 	if !t.startLanes(ctx) {
 		t.running.Wait()
 		return nil, t.firstFailure()
 	}
 	t.logFirstDials()
-	if t.redundant && config.Null.Program != 0 {
-		t.watchdog.busy = make(chan struct{}, 1)
+	if t.watchdog.busy != nil {
 		t.running.Go(t.watch)
 	}
 	return t, nil

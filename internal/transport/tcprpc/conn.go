@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/nfsrdma/nfsrdma/internal/transport/batch"
+	"github.com/nfsrdma/nfsrdma/internal/transport/callback"
 	"github.com/nfsrdma/nfsrdma/internal/transport/record"
 	"github.com/nfsrdma/nfsrdma/internal/transport/redial"
 	"github.com/nfsrdma/nfsrdma/internal/transport/sockio"
@@ -36,12 +37,16 @@ type conn struct {
 	reading sync.Once
 	inbox   inbox
 	meter   sockio.Meter
+	// responder is nil without a backchannel.
+	responder *callback.Responder
 
 	mu  sync.Mutex
 	err error
 	// answered is whether the peer has ever replied to a call.
 	answered bool
 	queue    []*slot
+	// answers holds the records that reply to callbacks, which are written ahead of queue.
+	answers [][]byte
 	// pending holds, by XID, the calls that have been sent and whose reply has not begun to arrive.
 	pending map[uint32]*slot
 	free    []*slot
@@ -74,12 +79,13 @@ type slot struct {
 	err    error
 }
 
-func newConn(socket *net.TCPConn) *conn {
+func newConn(socket *net.TCPConn, responder *callback.Responder) *conn {
 	c := &conn{
-		socket:  socket,
-		queued:  make(chan struct{}, 1),
-		done:    make(chan struct{}),
-		pending: make(map[uint32]*slot),
+		socket:    socket,
+		responder: responder,
+		queued:    make(chan struct{}, 1),
+		done:      make(chan struct{}),
+		pending:   make(map[uint32]*slot),
 	}
 	raw, _ := socket.SyscallConn() // It fails only for a nil socket.
 	c.inbox.init(socket, raw)
@@ -233,6 +239,7 @@ func (c *conn) end(reason error) {
 	c.workers.Add(1) // Close waits for the socket to close, because the next connection wants its port.
 	defer c.workers.Done()
 	close(c.done)
+	c.responder.End()
 	outcome := redial.ErrInterrupted
 	if !c.answered && errors.Is(reason, rpc.ErrProtocol) {
 		outcome = reason // This is no RPC server, so sending again cannot help.

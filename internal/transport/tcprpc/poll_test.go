@@ -77,7 +77,7 @@ func TestCallThatTheSocketTakesInPartArrivesWhole(t *testing.T) {
 		}
 	}))
 	require.NoError(t, err)
-	c := newConn(socket.(*net.TCPConn))
+	c := newConn(socket.(*net.TCPConn), nil)
 	defer c.Close()
 	roundTrip := func(ctx context.Context, xid byte, extra int) error {
 		call := echoCall(pattern(4), 7)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/nfsrdma/nfsrdma/internal/transport/record"
 	"github.com/nfsrdma/nfsrdma/internal/transport/redial"
+	"github.com/nfsrdma/nfsrdma/internal/wire/rpcmsg"
 	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
@@ -16,22 +17,26 @@ const wordSize = 4
 
 var errPeerClosed = errors.New("the server closed the connection")
 
-// A recordReader reads the records that hold replies.
+// A recordReader reads the records that hold replies and callbacks.
 type recordReader struct {
 	*record.Reader
-	word     [wordSize]byte // word is scratch space, kept here so that it is allocated once.
-	tooShort bool           // tooShort says that the current record ended before its XID did.
+	word     [wordSize]byte             // word is scratch space, kept here so that it is allocated once.
+	start    [rpcmsg.DirectionSize]byte // start holds the first bytes of the current record.
+	tooShort bool                       // tooShort says that the current record ended before its XID did.
 }
 
 func newRecordReader(stream io.Reader) *recordReader {
 	return &recordReader{Reader: record.NewReader(stream, maxRecord)}
 }
 
-// begin drops what is left of the current record, and reads the XID of the next.
-func (r *recordReader) begin() (xid uint32) {
+// begin drops what is left of the current record, and reads the XID of the next. It only looks at the direction.
+func (r *recordReader) begin() (xid uint32, isCall bool) {
 	r.Next()
-	r.tooShort = r.Fill(r.word[:]) < wordSize
-	return binary.BigEndian.Uint32(r.word[:])
+	n := r.Fill(r.start[:])
+	if r.tooShort = n < wordSize; !r.tooShort {
+		r.Unread(r.start[wordSize:n])
+	}
+	return binary.BigEndian.Uint32(r.start[:]), rpcmsg.IsCall(r.start[:n])
 }
 
 // failure returns the reason why the stream cannot be read any further, or nil.
@@ -58,11 +63,14 @@ func (c *conn) readReplies() error {
 	}
 }
 
-// readRecord hands the next reply to its call. It returns an error if the stream cannot be read any further.
+// readRecord hands the next reply to its call, or takes a callback. An error must end the connection.
 func (c *conn) readRecord(r *recordReader) error {
-	xid := r.begin()
+	xid, isCall := r.begin()
 	if err := r.failure(); err != nil {
 		return err
+	}
+	if isCall {
+		return c.readCallback(r, xid)
 	}
 	s := c.claim(xid)
 	if s == nil {

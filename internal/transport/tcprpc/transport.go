@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/nfsrdma/nfsrdma/internal/transport/callback"
 	"github.com/nfsrdma/nfsrdma/internal/transport/redial"
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
@@ -31,6 +32,7 @@ type Config struct {
 	// Connections is nconnect. It and the fields below have the meanings and defaults of [redial.Config].
 	Connections int
 	Admit       redial.AdmitFunc
+	Backchannel rpc.Backchannel
 	Timeout     time.Duration
 	Soft        bool
 	Retransmits int
@@ -38,7 +40,10 @@ type Config struct {
 }
 
 // A Transport is an rpc.Transport over TCP connections, which it replaces when they fail.
-type Transport struct{ *redial.Transport }
+type Transport struct {
+	*redial.Transport
+	callbacks *callback.Service
+}
 
 // Dial connects to a host:port address. It tries once, and the context bounds only the connecting.
 func Dial(ctx context.Context, address string, config Config) (*Transport, error) {
@@ -47,6 +52,10 @@ func Dial(ctx context.Context, address string, config Config) (*Transport, error
 
 // DialPaths is like [Dial], but shares the connections out over paths. It succeeds if any of them is made.
 func DialPaths(ctx context.Context, paths []rpc.Path, config Config) (*Transport, error) {
+	callbacks, err := callback.NewService(config.Backchannel)
+	if err != nil {
+		return nil, err
+	}
 	lanes := make([]dialer, max(config.Connections, 1))
 	t, err := redial.Dial(ctx, redial.Config{
 		Dial: func(ctx context.Context, a redial.Attempt) (redial.Conn, error) {
@@ -54,18 +63,22 @@ func DialPaths(ctx context.Context, paths []rpc.Path, config Config) (*Transport
 			if err != nil {
 				return nil, err
 			}
-			c := newConn(socket)
+			c := newConn(socket, callbacks.NewResponder())
 			if config.Null.Program != 0 {
 				if err := redial.CallNull(ctx, c, config.Null, max(config.Timeout, redial.DefaultTimeout)); err != nil {
 					_ = c.Close()
 					return nil, err
 				}
 			}
+			if c.responder != nil {
+				c.reading.Do(c.startReading)
+			}
 			return c, nil
 		},
 		Paths:       paths,
 		Null:        config.Null,
 		Admit:       config.Admit,
+		Backchannel: config.Backchannel,
 		Lanes:       len(lanes),
 		Timeout:     config.Timeout,
 		Soft:        config.Soft,
@@ -73,9 +86,16 @@ func DialPaths(ctx context.Context, paths []rpc.Path, config Config) (*Transport
 		Logger:      config.Logger,
 	})
 	if err != nil {
+		callbacks.Close()
 		return nil, err
 	}
-	return &Transport{t}, nil
+	return &Transport{t, callbacks}, nil
+}
+
+// Close implements [rpc.Transport].
+func (t *Transport) Close() error {
+	defer t.callbacks.Close()
+	return t.Transport.Close()
 }
 
 // MaxPayload returns the largest Payload or Sink that a call may have.

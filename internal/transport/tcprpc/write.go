@@ -52,7 +52,7 @@ func (c *conn) held() (n int, hold bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	n = len(c.queue)
-	return n, n > 0 && batch.WorthHolding(n, c.taken) && !slices.ContainsFunc(c.queue, (*slot).isBulk)
+	return n, n > 0 && len(c.answers) == 0 && batch.WorthHolding(n, c.taken) && !slices.ContainsFunc(c.queue, (*slot).isBulk)
 }
 
 func (s *slot) isBulk() bool { return len(s.call.Payload)+len(s.call.Sink) > batch.MaxHeldBulk }
@@ -63,6 +63,7 @@ func (c *conn) takeBatch(batch []*slot, pieces net.Buffers) ([]*slot, net.Buffer
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	pieces, c.direct.rest, c.direct.writerBusy = append(pieces, c.direct.rest...), nil, true
+	pieces = c.takeAnswers(pieces)
 	size := 0
 	for _, s := range c.queue {
 		if size >= batchBytes {

@@ -53,7 +53,7 @@ func NewCall(ctx context.Context, peer string) *Call {
 	if err != nil {
 		host = peer
 	}
-	return &Call{Context: ctx, Peer: peer, Host: host}
+	return &Call{Context: ctx, Conn: ConnOf(ctx), Peer: peer, Host: host}
 }
 
 // BulkLen returns the number of bytes in Bulk.

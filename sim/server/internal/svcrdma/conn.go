@@ -59,6 +59,8 @@ type conn struct {
 	Config
 	// sendSize is the inline threshold of replies.
 	sendSize int
+	// callbacks is the most credits to use in the reverse direction.
+	callbacks int
 	// invalidate is whether replies may use Send With Invalidate.
 	invalidate bool
 
@@ -67,6 +69,8 @@ type conn struct {
 	receives buffers
 	sends    *sendQueue
 	workers  *svc.Workers[verbs.Completion]
+	back     *svc.Backchannel
+	watcher  atomic.Pointer[AnswerWatcher]
 	// handlerWorker is the worker with which the completion handler answers calls itself. It is nil until qp is set,
 	// and stays nil if calls are intercepted.
 	handlerWorker atomic.Pointer[worker]
@@ -80,6 +84,7 @@ type conn struct {
 func Serve(ctx context.Context, request verbs.ConnRequest, config Config) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	c := &conn{Config: config, accepted: make(chan struct{}), fail: fail}
+	ctx, c.back = svc.NewBackchannel(ctx, c.sendCallback)
 	err := c.accept(ctx, request)
 	if err == nil {
 		close(c.accepted)
@@ -94,6 +99,7 @@ func Serve(ctx context.Context, request verbs.ConnRequest, config Config) error 
 		c.qp.Disconnect()
 	}
 	fail(err)
+	c.back.Wait()
 	if c.workers != nil {
 		c.workers.Stop()
 	}
@@ -125,14 +131,16 @@ func (c *conn) negotiate(peer verbs.Peer) verbs.QPConfig {
 	client, _ := rpcrdma.ParsePrivateData(peer.PrivateData)
 	c.sendSize = min(c.Inline, client.ReceiveSize)
 	c.invalidate = client.RemoteInvalidation && device.RemoteInvalidation
-	c.Credits = min(c.Credits, device.MaxReceiveDepth, device.MaxCQDepth/2)
+	receives := min(c.Credits+callbackCredits, device.MaxReceiveDepth, device.MaxCQDepth/2)
+	c.Credits = min(c.Credits, max(receives-callbackCredits, (receives+1)/2))
+	c.callbacks = receives - c.Credits
 	ours := rpcrdma.PrivateData{RemoteInvalidation: c.invalidate, SendSize: c.Inline, ReceiveSize: c.Inline}
 	if c.Quirks.LinuxHandshake {
 		c.sendSize, ours.RemoteInvalidation = c.Inline, false
 	}
 	config := verbs.QPConfig{
-		SendDepth:     min(maxSendDepth, device.MaxSendDepth, device.MaxCQDepth-c.Credits),
-		ReceiveDepth:  c.Credits,
+		SendDepth:     min(maxSendDepth, device.MaxSendDepth, device.MaxCQDepth-receives),
+		ReceiveDepth:  receives,
 		OutboundReads: min(peer.InboundReads, device.MaxReads),
 	}
 	if c.Quirks.SingleRead {
@@ -153,10 +161,10 @@ func (c *conn) prepare(ctx context.Context, peer verbs.Peer) (config verbs.QPCon
 		return config, fmt.Errorf("allocate a protection domain: %w", err)
 	}
 	c.opened = append(c.opened, c.pd)
-	if c.receives, err = c.newBuffers(c.Credits, c.Inline, verbs.LocalWrite); err != nil {
+	if c.receives, err = c.newBuffers(config.ReceiveDepth, c.Inline, verbs.LocalWrite); err != nil {
 		return config, err
 	}
-	for i := range c.Credits {
+	for i := range config.ReceiveDepth {
 		config.Receives = append(config.Receives, c.receive(uint64(i)))
 	}
 	messages, err := c.newBuffers(sendBuffers, c.sendSize, 0)
@@ -165,7 +173,7 @@ func (c *conn) prepare(ctx context.Context, peer verbs.Peer) (config verbs.QPCon
 	}
 	c.sends = newSendQueue(config.SendDepth, messages)
 	// No more calls than Receives can be queued, so Submit never waits.
-	c.workers = svc.NewWorkers(c.Credits, func() func(verbs.Completion) { return newWorker(ctx, c, peer.Addr).serve })
+	c.workers = svc.NewWorkers(config.ReceiveDepth, func() func(verbs.Completion) { return newWorker(ctx, c, peer.Addr).serve })
 	config.CQ, err = c.Device.CreateCQ(verbs.CQConfig{
 		Depth: config.SendDepth + config.ReceiveDepth, Vector: c.Vector, Handle: c.complete,
 		Overflowed: func() { c.fail(verbs.ErrCQOverflow) },

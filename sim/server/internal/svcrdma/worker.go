@@ -66,6 +66,9 @@ func (w *worker) disconnect(err error) {
 func (w *worker) exchange(received verbs.Completion) error {
 	message, _ := w.receives.at(int(received.ID), int(received.Length))
 	inline, callErr := w.parse(message)
+	if w.isAnswer(inline) {
+		return w.takeAnswer(received.ID, message)
+	}
 	if callErr == nil && w.Intercept != nil {
 		return w.intercept(received.ID, message, inline)
 	}

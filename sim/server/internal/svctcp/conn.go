@@ -6,11 +6,13 @@ package svctcp
 
 import (
 	"context"
+	"encoding/binary"
 	"fmt"
 	"math"
 	"net"
 
 	"github.com/nfsrdma/nfsrdma/internal/transport/record"
+	"github.com/nfsrdma/nfsrdma/internal/wire/rpcmsg"
 	"github.com/nfsrdma/nfsrdma/sim/server/internal/block"
 	"github.com/nfsrdma/nfsrdma/sim/server/internal/svc"
 )
@@ -22,7 +24,9 @@ type conn struct {
 	maxRecord  int
 	in         *record.Reader
 	out        *outbox
-	workers    *svc.Workers[*block.Block]
+	// back keeps its one credit, since a stream carries no grant.
+	back    *svc.Backchannel
+	workers *svc.Workers[*block.Block]
 }
 
 // Serve answers the calls on socket until it fails or ctx ends. It closes socket and returns the reason.
@@ -33,6 +37,7 @@ func Serve(ctx context.Context, socket net.Conn, dispatcher *svc.Dispatcher, max
 
 	peer := socket.RemoteAddr().String()
 	c := &conn{dispatcher: dispatcher, maxRecord: maxPayload + svc.Overhead, out: &outbox{socket: socket}}
+	ctx, c.back = svc.NewBackchannel(ctx, c.out.sendCallback)
 	c.in = record.NewReader(flushingReader{c.out}, math.MaxInt) // serveNext checks maxRecord, which leaves out marks.
 	c.workers = svc.NewWorkers(maxWorkers, func() func(*block.Block) {
 		call := svc.NewCall(ctx, peer)
@@ -49,6 +54,7 @@ func Serve(ctx context.Context, socket net.Conn, dispatcher *svc.Dispatcher, max
 	c.out.flush()
 	cancel()
 	hangUp()
+	c.back.Wait()
 	c.workers.Stop()
 	return err
 }
@@ -72,9 +78,12 @@ func (c *conn) serveNext(call *svc.Call) error {
 	return err
 }
 
+// answer serves a call, or hands a reply to its callback.
 func (c *conn) answer(call *svc.Call, message []byte, backing *block.Block) {
 	call.Backing = backing
-	if c.dispatcher.Serve(call, message) {
+	if rpcmsg.IsReply(message) {
+		c.back.Deliver(binary.BigEndian.Uint32(message), 0, message, nil)
+	} else if c.dispatcher.Serve(call, message) {
 		c.out.add(call)
 	}
 	call.Release()

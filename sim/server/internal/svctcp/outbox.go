@@ -51,6 +51,16 @@ func (o *outbox) add(call *svc.Call) {
 	}
 }
 
+// sendCallback writes a call behind what is queued. A failure shows as the end of the connection.
+func (o *outbox) sendCallback(call []byte) error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.copied = append(record.AppendMark(o.copied, len(call)), call...)
+	o.size += record.MarkSize + len(call)
+	o.flushLocked()
+	return nil
+}
+
 func (o *outbox) listCopied() {
 	if o.listed < len(o.copied) {
 		o.vector = append(o.vector, o.copied[o.listed:])
