@@ -104,6 +104,14 @@ func skipArgs(op nfs4.Op, in *nfs4.Coder) {
 		args = new(nfs4.Bitmap)
 	case nfs4.OpListXattrs:
 		args = new(nfs4.ListXattrsArgs)
+	case nfs4.OpLock:
+		args = new(nfs4.LockArgs)
+	case nfs4.OpLockT:
+		args = new(nfs4.LockTestArgs)
+	case nfs4.OpLockU:
+		args = new(nfs4.UnlockArgs)
+	case nfs4.OpTestStateid:
+		args = new(nfs4.TestStateidArgs)
 	case nfs4.OpRead:
 		args = new(nfs4.ReadArgs)
 	case nfs4.OpReaddir:

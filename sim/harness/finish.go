@@ -17,18 +17,11 @@ func (h *Harness) finish(serverDevice *hca.Device, checkLeaks func() error) {
 	for _, rule := range h.script.end() {
 		h.reportProblem(fmt.Sprintf("the fault %q never fired", rule.fault.name))
 	}
-	if h.transport != nil {
-		h.freeCalls()
+	for _, m := range h.mounts {
+		h.freeCalls(m.transport)
 	}
-	if h.client != nil {
-		h.closeClient()
-	} else if h.transport != nil {
-		h.check("close the transport", h.transport.Close())
-	}
-	if h.transport != nil && h.transport.commits != nil {
-		for _, problem := range h.transport.commits.problems() {
-			h.reportProblem(problem)
-		}
+	for _, m := range h.mounts {
+		h.unmount(m)
 	}
 	h.checkState()
 	for _, n := range h.Nodes {
@@ -56,8 +49,8 @@ func (h *Harness) finish(serverDevice *hca.Device, checkLeaks func() error) {
 }
 
 // freeCalls ends the connections of the calls that the test left behind, so that closing does not wait for them.
-func (h *Harness) freeCalls() {
-	calls, writing := h.transport.inFlight()
+func (h *Harness) freeCalls(transport *watched) {
+	calls, writing := transport.inFlight()
 	held := calls > 0 && h.holds.Load() > 0
 	if held {
 		h.reportProblem("a call still waited at the end, and a HoldCall or HoldReply was never released")
@@ -73,11 +66,20 @@ func (h *Harness) freeCalls() {
 	}
 }
 
-func (h *Harness) closeClient() {
-	before := h.transport.flushes.Load()
-	h.check("close the client", h.client.Close())
-	if h.transport.flushes.Load() > before {
+func (h *Harness) unmount(m *mount) {
+	before := m.transport.flushes.Load()
+	if m.client == nil {
+		h.check("close the transport", m.transport.Close())
+	} else {
+		h.check("close the client", m.client.Close())
+	}
+	if m.transport.flushes.Load() > before {
 		h.reportProblem("a file was left unflushed at the end, where no fault can reach its data: close it or sync it")
+	}
+	if m.transport.commits != nil {
+		for _, problem := range m.transport.commits.problems() {
+			h.reportProblem(problem)
+		}
 	}
 }
 
@@ -87,9 +89,14 @@ func (h *Harness) checkState() {
 	if s.ReusedSlots > 0 {
 		h.reportProblem(fmt.Sprintf("%d calls had the slot and sequence number of another", s.ReusedSlots))
 	}
-	if h.client != nil && h.version4() && !h.transport.unanswered.Load() && s.Clients+s.Sessions+s.Opens > 0 {
-		const format = "the client has closed, and the server still holds %d clients, %d sessions and %d opens"
-		h.reportProblem(fmt.Sprintf(format, s.Clients, s.Sessions, s.Opens))
+	if s.AcceptedFlaws > 0 {
+		h.reportProblem(fmt.Sprintf("%d malformed callbacks were answered with success", s.AcceptedFlaws))
+	}
+	mounted := slices.ContainsFunc(h.mounts, func(m *mount) bool { return m.client != nil })
+	cutOff := slices.ContainsFunc(h.mounts, func(m *mount) bool { return m.transport.unanswered.Load() })
+	if mounted && h.version4() && !cutOff && s.Clients > 0 {
+		const format = "the client has closed, and the server still holds %d clients, %d sessions, %d opens, %d locks and %d delegations"
+		h.reportProblem(fmt.Sprintf(format, s.Clients, s.Sessions, s.Opens, s.Locks, s.Delegations))
 	}
 }
 

@@ -92,11 +92,19 @@ type Harness struct {
 	router   *router     // Nil without a Host.
 	adapters []string
 
-	transport *watched
-	client    *nfs.Client
+	// own is what Transport and Client return.
+	own    *mount
+	mounts []*mount
 
 	mu       sync.Mutex
 	problems []string
+}
+
+// A mount is a transport of the harness, and the client on it, if there is one.
+type mount struct {
+	transport *watched
+	callbacks *nfs.Callbacks
+	client    *nfs.Client
 }
 
 // New starts the servers.
@@ -159,43 +167,66 @@ func (h *Harness) version4() bool {
 // been given to the server's Handle. It is an [rpc.PathReporter].
 func (h *Harness) Transport() rpc.Transport {
 	h.t.Helper()
-	if h.transport != nil {
-		return h.transport
+	if h.own == nil {
+		h.own = h.dial()
 	}
-	host := h.Nodes[0].addrPort().Addr().String()
-	version := uint32(nfs3.Version)
+	return h.own.transport
+}
+
+func (h *Harness) dial() *mount {
+	h.t.Helper()
+	m, options, version := new(mount), h.options, uint32(nfs3.Version)
 	if h.version4() {
 		version = nfs4.Version
 	}
-	dialed, err := nfsrdma.Dial(context.Background(), host, nfs3.Program, version, h.options)
+	if h.version4() && options.Backchannel.Handler == nil {
+		m.callbacks = new(nfs.Callbacks)
+		options.Backchannel = m.callbacks.Backchannel()
+	}
+	dialed, err := nfsrdma.Dial(context.Background(), h.Nodes[0].addrPort().Addr().String(), nfs3.Program, version, options)
 	h.must(err)
 	lender, _ := dialed.(rpc.Lender)
-	h.transport = &watched{Transport: dialed, Lender: lender, harness: h}
+	m.transport = &watched{Transport: dialed, Lender: lender, harness: h}
 	if len(h.Nodes) > 1 && !h.version4() {
-		h.transport.commits = newCommits()
+		m.transport.commits = newCommits()
 	}
-	return h.transport
+	h.mounts = append(h.mounts, m)
+	return m
 }
 
 // Client returns the harness's client, which it mounts over Transport on first use. It acts as root, unless
-// the options name a user, a group or no security.
-// Like Transport, call it first from the test's own goroutine.
+// the options name a user, a group or no security. In version 4 it takes callbacks, unless the options have a backchannel
+// of their own. Like Transport, call it first from the test's own goroutine.
 func (h *Harness) Client() *nfs.Client {
 	h.t.Helper()
-	if h.client != nil {
-		return h.client
+	if h.Transport(); h.own.client == nil {
+		h.mount(h.own)
 	}
+	return h.own.client
+}
+
+// NewClient returns a further client like [Harness.Client], with a transport of its own on the same adapters. The same
+// faults and checks apply to it, and the harness closes it. Call it from the test's own goroutine.
+func (h *Harness) NewClient() *nfs.Client {
+	h.t.Helper()
+	m := h.dial()
+	h.mount(m)
+	return m.client
+}
+
+func (h *Harness) mount(m *mount) {
+	h.t.Helper()
 	o := &h.options
 	config := o.ClientConfig()
+	config.Callbacks = m.callbacks
 	if o.UID == nil && o.GID == nil && o.Security != nfsrdma.SecurityNone {
 		config.Credential = rpc.AuthSys{Machine: "harness"}.Credential()
 	}
 	root, err := nfs.NewHandle(h.Server.Root())
 	if err == nil {
-		h.client, err = nfs.NewClient(context.Background(), h.Transport(), root, config)
+		m.client, err = nfs.NewClient(context.Background(), m.transport, root, config)
 	}
 	h.must(err)
-	return h.client
 }
 
 // Stats returns the counters of Transport.

@@ -69,7 +69,8 @@ func (r *reruns) noteCompound(x *Exchange) {
 		return
 	}
 	status, succeeded, ok := outcomeOf(x.Message())
-	if !ok || succeeded == 0 || succeeded <= c.nameChange && (status == nfs4.ErrGrace || status == nfs4.ErrRetryUncachedRep) {
+	putOff := status == nfs4.ErrGrace || status == nfs4.ErrDelay || status == nfs4.ErrRetryUncachedRep
+	if !ok || succeeded == 0 || succeeded <= c.nameChange && putOff {
 		return
 	}
 	now, name := change{c.sequence.Session, x.Node.Stats().Reboots}, c.ops[c.nameChange].String()

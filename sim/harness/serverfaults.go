@@ -84,14 +84,6 @@ func Reboot() Fault {
 	return AtServer("reboot", func(x *Exchange) { x.endConnections(x.Node.Reboot) })
 }
 
-// ExpireLease has a node do [server.Server.ExpireLeases] before it runs a call of version 4.
-func ExpireLease() Fault {
-	return AtServer("expire the lease", func(x *Exchange) {
-		x.Node.ExpireLeases()
-		x.Serve()
-	}).needing(func(x *server.Exchange) bool { return x.Procedure == compoundProcedure })
-}
-
 // The faults below are those of a server that breaks the protocol.
 
 // strayBit is flipped in an XID to make one that no call in flight has.

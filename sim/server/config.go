@@ -60,12 +60,15 @@ type Config struct {
 
 	// The rest applies to version 4.
 
-	// Lease is how long a silent client keeps its state, in whole seconds. The default is 90.
+	// Lease is how long a silent client is sure of its state, and how long any has to return a delegation, in whole
+	// seconds. The default is 90.
 	Lease time.Duration
 	// Grace is the longest that a grace period lasts. The default is Lease.
 	Grace time.Duration
 	// FullGrace makes a grace period last that long even if every client has finished reclaiming.
 	FullGrace bool
+	// NoDelegations keeps the server from giving any. So does the personality Ganesha.
+	NoDelegations bool
 	// Slots is the most that a session is granted: at most 1024. The default is 64.
 	Slots int
 	// Unsupported names operations that fail with NOTSUPP, such as "COPY" and "SEEK". With "GETXATTR" among them, the
@@ -134,6 +137,7 @@ const (
 	WritesPad
 	// Ganesha is nfs-ganesha. It has no private data, appends Read chunks to a call of version 3 whatever their positions,
 	// and makes one RDMA Read at a time. It finds a duplicate call only if that comes from the same port, over TCP too.
+	// It gives no delegations.
 	Ganesha
 )
 

@@ -22,9 +22,17 @@
 // # Version 4
 //
 // The root is a read-only directory that holds the export. The server has the operations that this module's client
-// uses, and no locks, share reservations, delegations or callbacks. Its limits and its answers to a repeated call are
-// those of Linux. It is stricter in one way: a client that is silent for [Config.Lease] loses its state. A client is
-// on record, and so may reclaim its opens after a reboot, from its RECLAIM_COMPLETE until it is destroyed or expires.
+// uses, with byte-range locks, read delegations and callbacks, and no share reservations or write delegations. Its limits
+// and its answers to a repeated call are those of Linux. So are these:
+//
+//   - A client that is silent for [Config.Lease] keeps its state until that is in another's way, and then loses all of it.
+//   - An OPEN for reading alone gets a delegation, unless it declines one, the client cannot be called back, another client
+//     has the file open for writing, or a delegation has held up a change to the file in the last 30 seconds.
+//   - A change by any other client, of version 3 too, recalls it, and gets DELAY or JUKEBOX until it is returned or, a
+//     lease later, revoked. A recall that falls due while no backchannel is bound is lost, and nothing is revoked.
+//
+// A client is on record, and so may reclaim its opens and locks after a reboot, from its RECLAIM_COMPLETE until it is
+// destroyed or expires.
 // SEEK takes every page of zeros for a hole.
 //
 // # RDMA

@@ -43,7 +43,8 @@ func New(config Config) *Server { return NewCluster(config)[0] }
 
 // NewCluster returns a server for each config. These nodes serve one export, whose MaxBytes is that of the first, and
 // a handle from one works at all. Each has its own listeners, write verifier, duplicate request cache and [Stats], and
-// must be closed. In version 4 each has its own server owner, clients and grace period.
+// must be closed. In version 4 each has its own server owner, clients, locks and grace period, but
+// a change at one recalls the delegations of all.
 //
 // Every node sees a WRITE at once. But one that is UNSTABLE becomes stable only by a COMMIT at the node that took it,
 // and until then the [Server.Reboot] of that node, and of no other, loses it.
@@ -68,6 +69,7 @@ func newNode(fs *memfs.FS, config Config) *Server {
 		Minor1: config.Versions&Version41 != 0, Minor2: config.Versions&Version42 != 0, Unsupported: config.Unsupported,
 		MaxPayload: config.MaxPayload, Slots: config.Slots,
 		Lease: config.Lease, Grace: config.Grace, FullGrace: config.FullGrace,
+		NoDelegations: config.NoDelegations || config.Personality == Ganesha,
 	})
 	if config.Versions&Version3 != 0 {
 		s.dispatcher.Register(nfsd.NFS(s.fs, config.MaxPayload))
@@ -105,7 +107,7 @@ func (s *Server) disconnectLocked() {
 // loses the data that was written UNSTABLE and not committed, and changes the write verifier.
 // File handles, listeners and [Stats] survive.
 //
-// In version 4 it also loses all clients, sessions and opens, and with those any removed file that was still open.
+// In version 4 it also loses all clients with their state, and with that any removed file that was still open.
 // If a client is on record, a grace period begins.
 func (s *Server) Reboot() {
 	s.mu.Lock()
@@ -116,10 +118,6 @@ func (s *Server) Reboot() {
 	s.fs.Crash()
 	s.reboots.Add(1)
 }
-
-// ExpireLeases drops every version 4 client with its sessions and opens, as if its lease had run out, and returns how
-// many there were. Connections stay.
-func (s *Server) ExpireLeases() int { return s.v4.ExpireLeases() }
 
 // Close ends the listeners and connections, and releases all that the server made on its devices.
 // It does not close the devices.
@@ -133,6 +131,7 @@ func (s *Server) Close() (err error) {
 	s.disconnectLocked()
 	s.mu.Unlock()
 	s.accepting.Wait()
+	s.v4.Wait()
 	return err
 }
 
@@ -162,9 +161,19 @@ type Stats struct {
 	// ReusedSlots counts the calls that had the slot and sequence number of a different call, where neither was a
 	// SEQUENCE alone. A correct client makes none.
 	ReusedSlots uint64
-	// Clients, Sessions and Opens count what the server holds now. A client whose lease has run out is held until it
-	// calls again, or a new client comes.
+	// Clients, Sessions and Opens count what the server holds now. A client whose lease has run out is held until its
+	// state is in another's way. If it has none, it is held until it calls again or a new client comes.
 	Clients, Sessions, Opens int
+	// Locks counts the ranges that are locked now, LockStateids the stateids of lock owners, Delegations those that are held,
+	// and Revoked the stateids that have been revoked and not yet freed.
+	Locks, LockStateids, Delegations, Revoked int
+	// Delegated counts the delegations that have been given, and Overdue those that were revoked a lease after their recall.
+	Delegated, Overdue uint64
+	// Callbacks is how often each has been sent, repeats included: "CB_RECALL", "CB_RECALL_ANY", "CB_NOTIFY_LOCK", and
+	// "flawed" for those of [Server.SendFlawedCallback].
+	Callbacks map[string]uint64
+	// AcceptedFlaws counts the flawed callbacks that a client should have refused, and answered with success.
+	AcceptedFlaws uint64
 }
 
 // Stats returns the counts as they are now.
@@ -177,6 +186,8 @@ func (s *Server) Stats() Stats {
 
 		Operations: v4.Operations, Compounds: v4.Compounds, Replays: v4.Replays, ReusedSlots: v4.ReusedSlots,
 		Clients: v4.Clients, Sessions: v4.Sessions, Opens: v4.Opens,
+		Locks: v4.Locks, LockStateids: v4.LockStateids, Delegations: v4.Delegations, Revoked: v4.Revoked,
+		Delegated: v4.Delegated, Overdue: v4.Overdue, Callbacks: v4.Callbacks, AcceptedFlaws: v4.AcceptedFlaws,
 	}
 	for p, n := range stats.Calls {
 		if p.Program == nfs3.Program && p.Version == nfs3.Version {

@@ -28,7 +28,7 @@ func (fs *FS) setattr(u User, n *inode, s *nfs3.SetAttr) nfs3.Status {
 	if s.SetSize {
 		status = cmp.Or(u.checkFile(mayWrite, n), status)
 	}
-	if status == nfs3.OK {
+	if status = fs.contest(status, u, n); status == nfs3.OK {
 		fs.apply(u, n, s)
 	}
 	return status

@@ -43,6 +43,8 @@ type FS struct {
 	used   uint64
 	clock  int64
 	nodes  int
+	// inTheWay holds the delegations that the running change has met.
+	inTheWay []*Delegation
 }
 
 type inode struct {
@@ -56,9 +58,12 @@ type inode struct {
 	// that CREATE succeeds.
 	exclusive bool
 	verifier  uint64
-	// holds counts the opens, which keep a file that has lost its last name.
+	// holds counts the opens and delegations, which keep a file that has lost its last name.
 	holds  int
 	xattrs map[string][]byte
+	// contested is when one of the delegations was last in the way of a change.
+	delegations []*Delegation
+	contested   time.Time
 }
 
 // New returns a file system of at most capacity bytes, with an empty root directory that anyone may write.
@@ -161,7 +166,7 @@ func (n *inode) preOp() nfs3.PreOpAttr {
 // change runs do on the file of h, under the lock, and returns its status with the file's wcc data.
 func (fs *FS) change(h *nfs3.Handle, do func(*inode) nfs3.Status) (nfs3.Status, nfs3.Wcc) {
 	fs.mu.Lock()
-	defer fs.mu.Unlock()
+	defer fs.unlock()
 	n, status := fs.resolve(h)
 	if n == fs.pseudo {
 		status = nfs3.ErrROFS

@@ -25,7 +25,7 @@ func (node *Node) Write(u User, a nfs3.WriteArgs, data block.Span) (r nfs3.Write
 	fs, stable := node.FS, a.Stable != nfs3.Unstable
 	r.Status, r.Wcc = fs.change(&a.File, func(n *inode) nfs3.Status {
 		length := uint64(len(data.Data))
-		switch status := u.checkFile(mayWrite, n); {
+		switch status := fs.contest(u.checkFile(mayWrite, n), u, n); {
 		case status != nfs3.OK:
 			return status
 		case a.Offset > maxFileSize-length:

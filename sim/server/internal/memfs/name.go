@@ -82,7 +82,7 @@ func (fs *FS) Lookup(u User, a nfs3.DirOp) (r nfs3.LookupRes) {
 func (fs *FS) Link(u User, a nfs3.LinkArgs) (r nfs3.LinkRes) {
 	r.Status, r.DirWcc = fs.change(&a.Link.Dir, func(dir *inode) nfs3.Status {
 		n, status := fs.resolve(&a.File)
-		if status = cmp.Or(status, fs.checkLink(u, dir, a.Link.Name, n)); status == nfs3.OK {
+		if status = fs.contest(cmp.Or(status, fs.checkLink(u, dir, a.Link.Name, n)), u, n); status == nfs3.OK {
 			fs.link(dir, a.Link.Name, n)
 		}
 		r.Attr = n.postOp()
@@ -122,7 +122,7 @@ func (fs *FS) remove(u User, a *nfs3.DirOp, wantDir bool) (r nfs3.WccRes) {
 		case wantDir && isDots(a.Name):
 			return nfs3.ErrInval
 		}
-		if status = cmp.Or(u.checkUnlink(dir, n), checkRemovable(n, wantDir)); status == nfs3.OK {
+		if status = fs.contest(cmp.Or(u.checkUnlink(dir, n), checkRemovable(n, wantDir)), u, n); status == nfs3.OK {
 			fs.unlink(dir, a.Name)
 		}
 		return status
@@ -191,7 +191,7 @@ func (fs *FS) rename(u User, from *inode, fromName string, to *inode, toName str
 		// The old entry makes room for the new one, so that a full file system can still rename.
 		status = cmp.Or(status, fs.checkNewEntry(u, to, toName, -entryCost-min(len(fromName), len(toName))))
 	}
-	if status == nfs3.OK {
+	if status = fs.contest(status, u, n, replaced); status == nfs3.OK {
 		fs.link(to, toName, n)
 		fs.unlink(from, fromName)
 	}

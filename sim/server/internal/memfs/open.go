@@ -17,13 +17,22 @@ const (
 // Open checks that u may open the file of h, and holds it until [FS.Release].
 func (fs *FS) Open(u User, h nfs3.Handle, access nfs4.Share) nfs3.Status {
 	fs.mu.Lock()
-	defer fs.mu.Unlock()
+	defer fs.unlock()
 	n, status := fs.resolve(&h)
 	if status != nfs3.OK {
 		return status
 	}
-	if status = u.checkOpen(n, access); status == nfs3.OK {
+	if status = fs.admit(u, n, access); status == nfs3.OK {
 		n.holds++
+	}
+	return status
+}
+
+// admit checks an open. One for writing counts as a change.
+func (fs *FS) admit(u User, n *inode, access nfs4.Share) nfs3.Status {
+	status := u.checkOpen(n, access)
+	if access&nfs4.ShareWrite != 0 {
+		status = fs.contest(status, u, n)
 	}
 	return status
 }
@@ -53,9 +62,9 @@ func (fs *FS) OpenOrCreate(u User, a nfs3.CreateArgs, access nfs4.Share) nfs3.Cr
 		case a.Mode != nfs3.Unchecked:
 			status = nfs3.ErrExist
 		case truncate && access&nfs4.ShareWrite == 0:
-			status = cmp.Or(u.checkOpen(n, access), nfs3.ErrInval)
+			status = cmp.Or(fs.admit(u, n, access), nfs3.ErrInval)
 		default:
-			if status = u.checkOpen(n, access); status == nfs3.OK && truncate {
+			if status = fs.admit(u, n, access); status == nfs3.OK && truncate {
 				fs.apply(u, n, &nfs3.SetAttr{SetSize: true})
 			}
 		}
@@ -70,9 +79,13 @@ func (fs *FS) OpenOrCreate(u User, a nfs3.CreateArgs, access nfs4.Share) nfs3.Cr
 // Release ends one hold on the file of h.
 func (fs *FS) Release(h nfs3.Handle) {
 	fs.change(&h, func(n *inode) nfs3.Status {
-		if n.holds--; n.holds == 0 && n.attr.Nlink == 0 {
-			fs.destroy(n)
-		}
+		fs.release(n)
 		return nfs3.OK
 	})
+}
+
+func (fs *FS) release(n *inode) {
+	if n.holds--; n.holds == 0 && n.attr.Nlink == 0 {
+		fs.destroy(n)
+	}
 }

@@ -87,7 +87,7 @@ func (fs *FS) Deallocate(u User, h nfs3.Handle, offset, length uint64) nfs3.Stat
 // changeRange checks a range, and makes the whole file stable before it runs do, which then has one image to change.
 func (fs *FS) changeRange(u User, h nfs3.Handle, offset, length uint64, do func(*inode) nfs3.Status) nfs3.Status {
 	status, _ := fs.change(&h, func(n *inode) nfs3.Status {
-		switch status := u.checkFile(mayWrite, n); {
+		switch status := fs.contest(u.checkFile(mayWrite, n), u, n); {
 		case status != nfs3.OK:
 			return status
 		case length == 0, length > maxFileSize, offset > maxFileSize:

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs4"
 )
 
 // Mode bits.
@@ -20,6 +21,8 @@ const (
 type User struct {
 	UID, GID uint32
 	Groups   []uint32
+	// Client is who calls in version 4, and otherwise zero.
+	Client nfs4.ClientID
 }
 
 func (u User) root() bool { return u.UID == 0 }

@@ -64,7 +64,7 @@ func (fs *FS) SetXattr(u User, h nfs3.Handle, a *nfs4.SetXattrArgs) (r nfs3.WccR
 		if found {
 			freed = xattrCost(name, old)
 		}
-		switch status := u.checkXattr(mayWrite, n, name); {
+		switch status := fs.contest(u.checkXattr(mayWrite, n, name), u, n); {
 		case status != nfs3.OK:
 			return status
 		case found && a.Option == nfs4.SetXattrCreate:
@@ -87,7 +87,7 @@ func (fs *FS) SetXattr(u User, h nfs3.Handle, a *nfs4.SetXattrArgs) (r nfs3.WccR
 func (fs *FS) RemoveXattr(u User, h nfs3.Handle, name string) (r nfs3.WccRes) {
 	r.Status, r.Wcc = fs.change(&h, func(n *inode) nfs3.Status {
 		old, found := n.xattrs[name]
-		switch status := u.checkXattr(mayWrite, n, name); {
+		switch status := fs.contest(u.checkXattr(mayWrite, n, name), u, n); {
 		case status != nfs3.OK:
 			return status
 		case !found:

@@ -22,16 +22,38 @@ type client struct {
 	confirmed, reclaimComplete bool
 	// created is the result of the last CREATE_SESSION, for a replay.
 	created  nfs4.CreateSessionRes
-	sessions int
-	opens    map[[12]byte]*open
-	byOwner  map[openKey]*open
+	sessions []*session
+	// states holds all by stateid, and revoked those of them that wait for FREE_STATEID.
+	states  map[[12]byte]*state
+	revoked map[*state]bool
+	// callbacks is a queue, whose first is being made. callbackFault says that one has failed since the last bind.
+	callbacks     []callback
+	callbackFault bool
 }
 
-func (c *client) busy() bool { return c.sessions+len(c.opens) > 0 }
+func (c *client) hasState() bool { return len(c.states) > len(c.revoked) }
 
-// alive reports whether c, which may be nil, has a lease. It destroys a client whose lease has run out.
+func (c *client) busy() bool { return len(c.sessions) > 0 || c.hasState() }
+
+// revocationFlags returns the flags of SEQUENCE that tell of state which is revoked and not yet freed.
+func (c *client) revocationFlags() (flags uint32) {
+	for st := range c.revoked {
+		if st.revoked == nfs4.ErrDelegRevoked {
+			flags |= nfs4.RecallableStateRevoked
+		} else {
+			flags |= nfs4.AdminStateRevoked
+		}
+	}
+	return flags
+}
+
+// lapsed reports whether the lease of c has run out.
+func (s *Server) lapsed(c *client) bool { return time.Since(c.renewed) > s.config.Lease }
+
+// alive reports whether c, which may be nil, is still a client. It destroys one whose lease has run out, unless that has
+// state: as on Linux, such a "courtesy" client stays until its state is in another's way.
 func (s *Server) alive(c *client) bool {
-	if c != nil && time.Since(c.renewed) > s.config.Lease {
+	if c != nil && s.lapsed(c) && !c.hasState() {
 		s.destroy(c)
 		return false
 	}
@@ -46,13 +68,12 @@ func (s *Server) destroy(c *client) {
 }
 
 func (s *Server) dropState(c *client) {
-	for _, o := range c.opens {
-		s.dropOpen(c, o)
+	for _, session := range c.sessions {
+		delete(s.sessions, session.id)
 	}
-	for id, session := range s.sessions {
-		if session.client == c {
-			delete(s.sessions, id)
-		}
+	c.sessions = nil
+	for _, st := range c.states {
+		s.drop(st)
 	}
 	delete(s.clients, c.id)
 }
@@ -91,7 +112,7 @@ func (x *compound) exchangeID() nfs4.Status {
 		}
 		c = &client{
 			id: nfs4.ClientID(x.newID()), owner: owner, verifier: a.Verifier, uid: x.user.UID, host: x.call.Host,
-			renewed: time.Now(), opens: map[[12]byte]*open{}, byOwner: map[openKey]*open{},
+			renewed: time.Now(), states: map[[12]byte]*state{}, revoked: map[*state]bool{},
 		}
 		x.clients[c.id] = c
 	}

@@ -20,7 +20,7 @@ const (
 	// lastOp41 is the highest operation of version 4.1.
 	lastOp41 = nfs4.OpReclaimComplete
 	// changeResultSize bounds the result of an operation that changes something, which does not start without that room.
-	changeResultSize = 80
+	changeResultSize = 128
 )
 
 // A cursor is the current or the saved file handle, with the stateid that goes with it (RFC 8881 §16.2.3.1).
@@ -114,7 +114,7 @@ func (x *compound) step(index uint32) nfs4.Status {
 	body := len(x.out.Out)
 	status := x.admit(op, index)
 	if status == nfs4.OK {
-		status = operations[op](x)
+		status = x.perform(op)
 		if x.replayed {
 			return status
 		}
@@ -127,13 +127,23 @@ func (x *compound) step(index uint32) nfs4.Status {
 		status = x.tooBig
 	}
 	if status != nfs4.OK {
-		x.out.Out = x.out.Out[:body]
+		if status != nfs4.ErrDenied { // That is followed by the lock that is in the way.
+			x.out.Out = x.out.Out[:body]
+		}
 		binary.BigEndian.PutUint32(x.out.Out[body-4:], uint32(status))
 		if op == nfs4.OpSetattr {
 			new(nfs4.Bitmap).Code(&x.out)
 		}
 	}
 	return status
+}
+
+func (x *compound) perform(op nfs4.Op) nfs4.Status {
+	if op.Modifies() {
+		x.changing.RLock()
+		defer x.changing.RUnlock()
+	}
+	return operations[op](x)
 }
 
 // admit checks that op may run at this place in the call.
@@ -155,19 +165,24 @@ func (x *compound) admit(op nfs4.Op, index uint32) nfs4.Status {
 		return nfs4.ErrNotSupp
 	case needsFile(op) && x.current.file.IsZero():
 		return nfs4.ErrNoFileHandle
-	case (op.Modifies() || op == nfs4.OpOpen) && x.room() < changeResultSize:
+	case (op.Modifies() || op == nfs4.OpOpen || op == nfs4.OpLock || op == nfs4.OpLockU) && x.room() < changeResultSize:
 		return x.tooBig
 	}
 	return nfs4.OK
 }
 
 func needsSession(op nfs4.Op) bool {
-	return op != nfs4.OpExchangeID && op != nfs4.OpCreateSession && op != nfs4.OpDestroySession && op != nfs4.OpDestroyClientID
+	switch op {
+	case nfs4.OpExchangeID, nfs4.OpCreateSession, nfs4.OpBindConn, nfs4.OpDestroySession, nfs4.OpDestroyClientID:
+		return false
+	default:
+		return true
+	}
 }
 
 func needsFile(op nfs4.Op) bool {
 	switch op {
-	case nfs4.OpPutFH, nfs4.OpPutRootFH, nfs4.OpRestoreFH, nfs4.OpFreeStateid, nfs4.OpReclaimComplete:
+	case nfs4.OpPutFH, nfs4.OpPutRootFH, nfs4.OpRestoreFH, nfs4.OpFreeStateid, nfs4.OpTestStateid, nfs4.OpReclaimComplete:
 		return false
 	default:
 		return needsSession(op)
@@ -179,9 +194,11 @@ var operations = [nfs4.NumOps]func(*compound) nfs4.Status{
 	nfs4.OpExchangeID: (*compound).exchangeID, nfs4.OpDestroyClientID: (*compound).destroyClientID,
 	nfs4.OpCreateSession: (*compound).createSession, nfs4.OpDestroySession: (*compound).destroySession,
 	nfs4.OpSequence: (*compound).sequence, nfs4.OpReclaimComplete: (*compound).reclaimComplete,
+	nfs4.OpBindConn: (*compound).bindConn,
 
-	nfs4.OpOpen: (*compound).open, nfs4.OpClose: (*compound).close,
-	nfs4.OpFreeStateid: (*compound).freeStateid, nfs4.OpDelegReturn: (*compound).delegReturn,
+	nfs4.OpOpen: (*compound).open, nfs4.OpClose: (*compound).close, nfs4.OpDelegReturn: (*compound).delegReturn,
+	nfs4.OpLock: (*compound).lock, nfs4.OpLockT: (*compound).lockTest, nfs4.OpLockU: (*compound).unlock,
+	nfs4.OpFreeStateid: (*compound).freeStateid, nfs4.OpTestStateid: (*compound).testStateid,
 
 	nfs4.OpPutFH: (*compound).putFH, nfs4.OpPutRootFH: (*compound).putRootFH, nfs4.OpGetFH: (*compound).getFH,
 	nfs4.OpSaveFH: (*compound).saveFH, nfs4.OpRestoreFH: (*compound).restoreFH,

@@ -2,35 +2,20 @@ package nfsd4
 
 import (
 	"cmp"
-	"encoding/binary"
 	"math"
 
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs4"
 )
 
-const shareBoth = nfs4.ShareRead | nfs4.ShareWrite
+const (
+	shareBoth = nfs4.ShareRead | nfs4.ShareWrite
+	// openFlags are LOCKTYPE_POSIX and MAY_NOTIFY_LOCK.
+	openFlags = 0x24
+)
 
 // invalidStateid is what CLOSE returns (RFC 8881 §8.2.3).
 var invalidStateid = nfs4.Stateid{Seq: math.MaxUint32}
-
-type openKey struct {
-	owner string
-	file  nfs3.Handle
-}
-
-// An open is what one open owner has of one file. It has one hold on the file.
-type open struct {
-	openKey
-	stateid nfs4.Stateid
-	access  nfs4.Share
-}
-
-func (s *Server) dropOpen(c *client, o *open) {
-	delete(c.opens, o.stateid.Other)
-	delete(c.byOwner, o.openKey)
-	s.fs.Release(o.file)
-}
 
 func (x *compound) open() nfs4.Status {
 	var a nfs4.OpenArgs
@@ -42,8 +27,8 @@ func (x *compound) open() nfs4.Status {
 	case a.Deny != 0:
 		return nfs4.ErrNotSupp
 	}
-	status := x.checkClaim(a.Claim == nfs4.ClaimPrevious)
-	var r nfs4.OpenRes
+	status := x.admitOpen(&a)
+	r := nfs4.OpenRes{Flags: openFlags}
 	switch {
 	case status != nfs4.OK:
 	case a.Create:
@@ -52,12 +37,20 @@ func (x *compound) open() nfs4.Status {
 		status = x.openExisting(&a, &r)
 	}
 	if status == nfs4.OK {
-		status = x.addOpen(&a)
-	}
-	if r.Stateid = x.current.stateid; a.Access&nfs4.WantNoDelegation != 0 {
-		r.Delegation = nfs4.DelegateNoneExt
+		status = x.addOpen(&a, &r)
 	}
 	r.Code(&x.out)
+	return status
+}
+
+// admitOpen checks the claim of an OPEN.
+func (x *compound) admitOpen(a *nfs4.OpenArgs) nfs4.Status {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	status := x.checkClaim(a.Claim == nfs4.ClaimPrevious)
+	if status == nfs4.OK && a.Claim == nfs4.ClaimDelegation {
+		_, status = x.findState(&x.current, a.Delegation, delegationState)
+	}
 	return status
 }
 
@@ -69,7 +62,11 @@ func (x *compound) openExisting(a *nfs4.OpenArgs, r *nfs4.OpenRes) nfs4.Status {
 		}
 		r.Dir = nfs4.ChangeInfo{Atomic: true, Before: change(dir.Ctime), After: change(dir.Ctime)}
 	}
-	return nfs4.Status(x.fs.Open(x.user, x.current.file, a.Access))
+	user := x.user
+	if a.Claim == nfs4.ClaimDelegation && x.fs.Getattr(x.current.file).Attr.UID == user.UID {
+		user.UID = 0 // As on Linux, the owner keeps what it opened, whatever the mode has become.
+	}
+	return nfs4.Status(x.fs.Open(user, x.current.file, a.Access))
 }
 
 func (x *compound) openOrCreate(a *nfs4.OpenArgs, r *nfs4.OpenRes) nfs4.Status {
@@ -95,58 +92,28 @@ func (x *compound) openOrCreate(a *nfs4.OpenArgs, r *nfs4.OpenRes) nfs4.Status {
 }
 
 // addOpen turns a new hold on the current file into an open, or a wider one, whose stateid becomes the current one.
-func (x *compound) addOpen(a *nfs4.OpenArgs) nfs4.Status {
+func (x *compound) addOpen(a *nfs4.OpenArgs, r *nfs4.OpenRes) nfs4.Status {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	c, key := x.session.client, openKey{string(a.Owner), x.current.file}
-	o := c.byOwner[key]
+	c, h, owner := x.session.client, x.current.file, string(a.Owner)
+	o := x.files[h].find(func(st *state) bool { return st.kind == openState && st.client == c && st.owner == owner })
 	switch {
 	case x.clients[c.id] != c:
-		x.fs.Release(key.file)
+		x.fs.Release(h)
 		return nfs4.ErrExpired
 	case o != nil:
-		x.fs.Release(key.file)
+		x.fs.Release(h)
 	default:
-		o = &open{openKey: key}
-		binary.BigEndian.PutUint64(o.stateid.Other[4:], x.newID())
-		c.opens[o.stateid.Other], c.byOwner[key] = o, o
+		o = x.addState(&state{kind: openState, owner: owner})
 	}
-	o.stateid.Seq++
 	o.access |= a.Access & shareBoth
-	x.current.stateid = o.stateid
+	x.advance(o)
+	r.Stateid = o.stateid
+	x.delegate(a, r)
 	return nfs4.OK
 }
 
-// findOpen returns the open of the cursor's file that id names. The caller holds the lock.
-func (x *compound) findOpen(at *cursor, id nfs4.Stateid) (*open, nfs4.Status) {
-	if id == nfs4.CurrentStateid {
-		id = at.stateid
-	}
-	c := x.session.client
-	switch o := c.opens[id.Other]; {
-	case x.clients[c.id] != c:
-		return nil, nfs4.ErrExpired
-	case o == nil, o.file != at.file, id.Seq > o.stateid.Seq:
-		return nil, nfs4.ErrBadStateid
-	default:
-		return o, refuseIf(id.Seq != 0 && id.Seq < o.stateid.Seq, nfs4.ErrOldStateid)
-	}
-}
-
-// checkStateid checks that id allows access to the cursor's file. As on Linux, any open allows reading.
-func (x *compound) checkStateid(at *cursor, id nfs4.Stateid, access nfs4.Share) nfs4.Status {
-	if id == (nfs4.Stateid{}) {
-		return x.checkGrace()
-	}
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	o, status := x.findOpen(at, id)
-	if status != nfs4.OK {
-		return status
-	}
-	return refuseIf(access&nfs4.ShareWrite&^o.access != 0, nfs4.ErrOpenMode)
-}
-
+// close, as on Linux, drops the locks that were taken through the open.
 func (x *compound) close() nfs4.Status {
 	var a nfs4.CloseArgs
 	if a.Code(&x.in); x.malformed() {
@@ -154,25 +121,17 @@ func (x *compound) close() nfs4.Status {
 	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	o, status := x.findOpen(&x.current, a.Stateid)
-	if status == nfs4.OK {
-		x.dropOpen(x.session.client, o)
-		x.current.stateid = invalidStateid
-		x.current.stateid.Code(&x.out)
+	o, status := x.findState(&x.current, a.Stateid, openState)
+	if status != nfs4.OK {
+		return status
 	}
-	return status
-}
-
-// freeStateid always fails, because the server revokes no open without its client.
-func (x *compound) freeStateid() nfs4.Status {
-	var id nfs4.Stateid
-	if id.Code(&x.in); x.malformed() {
-		return nfs4.ErrBadXDR
+	for st := range o.client.revoked {
+		if st.open == o {
+			x.drop(st)
+		}
 	}
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	return cmp.Or(refuseIf(x.session.client.opens[id.Other] == nil, nfs4.ErrBadStateid), nfs4.ErrLocksHeld)
+	x.drop(o)
+	x.current.stateid = invalidStateid
+	x.current.stateid.Code(&x.out)
+	return nfs4.OK
 }
-
-// delegReturn always fails, because the server grants no delegation.
-func (x *compound) delegReturn() nfs4.Status { return nfs4.ErrBadStateid }

@@ -48,10 +48,8 @@ func (x *compound) checkGrace() nfs4.Status {
 	return refuseIf(x.recovery.inGrace(), nfs4.ErrGrace)
 }
 
-// checkClaim checks that this is the time for the client to reclaim an open, or else to make a new one.
+// checkClaim checks that this is the time for the client to reclaim state, or else to make new. The caller holds the lock.
 func (x *compound) checkClaim(reclaim bool) nfs4.Status {
-	x.mu.Lock()
-	defer x.mu.Unlock()
 	c, grace := x.session.client, x.recovery.inGrace()
 	switch {
 	case !reclaim:

@@ -23,14 +23,19 @@ const (
 	maxSessions = 64
 	// digested is how much of a call tells it from another. It keeps the data of a large WRITE out of the sum.
 	digested = 1024
-	// callbackPathDown is the flag of SEQUENCE that says that there is no backchannel.
-	callbackPathDown = 1
+	// tooSmallForCallbacks is a size of request that Linux refuses for a backchannel.
+	tooSmallForCallbacks = 512
 )
 
 type session struct {
-	client *client
-	limits nfs4.Channel
-	slots  []slot
+	id       nfs4.SessionID
+	client   *client
+	limits   nfs4.Channel
+	slots    []slot
+	bindings []*binding
+	// Callbacks go to this program, in this minor version. lastCallback took callbackSequence, which starts at zero.
+	callbackProgram, minor, callbackSequence uint32
+	lastCallback                             callback
 }
 
 // A slot remembers the last call that took it (RFC 8881 §2.10.6).
@@ -74,9 +79,10 @@ func (x *compound) createSession() nfs4.Status {
 	case c.confirmed && a.Sequence == c.created.Sequence:
 	case a.Sequence != c.created.Sequence+1:
 		return nfs4.ErrSeqMisordered
-	case min(a.Fore.MaxRequest, a.Fore.MaxResponse) < minMessage, a.Fore.Slots == 0, a.Fore.MaxOps == 0:
+	case min(a.Fore.MaxRequest, a.Fore.MaxResponse) < minMessage, a.Fore.Slots == 0, a.Fore.MaxOps == 0,
+		a.Flags&nfs4.SessionBackchannel != 0 && (a.Back.MaxRequest <= tooSmallForCallbacks || a.Back.MaxOps < 2 || a.Back.Slots == 0):
 		return nfs4.ErrTooSmall
-	case c.sessions >= maxSessions:
+	case len(c.sessions) >= maxSessions:
 		return nfs4.ErrNoSpc
 	default:
 		x.addSession(c, &a)
@@ -85,21 +91,26 @@ func (x *compound) createSession() nfs4.Status {
 	return nfs4.OK
 }
 
-func (s *Server) addSession(c *client, a *nfs4.CreateSessionArgs) {
-	if earlier := s.findOwner(c.owner, true); earlier != nil && earlier != c {
-		s.destroy(earlier)
+func (x *compound) addSession(c *client, a *nfs4.CreateSessionArgs) {
+	if earlier := x.findOwner(c.owner, true); earlier != nil && earlier != c {
+		x.destroy(earlier)
 	}
-	size := uint32(s.config.MaxPayload + headroom)
-	r := nfs4.CreateSessionRes{Sequence: a.Sequence, Back: a.Back, Fore: nfs4.Channel{
+	size := uint32(x.config.MaxPayload + headroom)
+	r := nfs4.CreateSessionRes{Sequence: a.Sequence, Flags: a.Flags & nfs4.SessionBackchannel, Back: a.Back, Fore: nfs4.Channel{
 		MaxRequest: min(a.Fore.MaxRequest, size), MaxResponse: min(a.Fore.MaxResponse, size),
 		MaxCachedResponse: min(a.Fore.MaxCachedResponse, a.Fore.MaxResponse, maxCached),
-		MaxOps:            min(a.Fore.MaxOps, maxOps), Slots: min(a.Fore.Slots, uint32(s.config.Slots)),
+		MaxOps:            min(a.Fore.MaxOps, maxOps), Slots: min(a.Fore.Slots, uint32(x.config.Slots)),
 	}}
 	binary.BigEndian.PutUint64(r.Session[:], uint64(c.id))
-	binary.BigEndian.PutUint64(r.Session[8:], s.newID())
-	s.sessions[r.Session] = &session{client: c, limits: r.Fore, slots: make([]slot, r.Fore.Slots)}
+	binary.BigEndian.PutUint64(r.Session[8:], x.newID())
+	s := &session{
+		id: r.Session, client: c, limits: r.Fore, slots: make([]slot, r.Fore.Slots), callbackProgram: a.CallbackProgram, minor: x.minor,
+	}
+	if b := s.bind(x.call.Conn, nfs4.Fore); r.Flags != 0 {
+		b.direction, c.callbackFault = nfs4.ForeOrBoth, false
+	}
+	x.sessions[s.id], c.sessions = s, append(c.sessions, s)
 	c.created, c.confirmed, c.renewed = r, true, time.Now()
-	c.sessions++
 }
 
 func (x *compound) destroySession() nfs4.Status {
@@ -119,7 +130,7 @@ func (x *compound) destroySession() nfs4.Status {
 		}
 	}
 	delete(x.sessions, id)
-	s.client.sessions--
+	s.client.sessions = slices.DeleteFunc(s.client.sessions, func(other *session) bool { return other == s })
 	return nfs4.OK
 }
 
@@ -155,11 +166,12 @@ func (x *compound) sequence() nfs4.Status {
 	if status != nfs4.OK {
 		return status
 	}
+	s.bind(x.call.Conn, nfs4.Fore)
 	if s.client.renewed = time.Now(); !x.replayed {
 		highest := s.limits.Slots - 1
 		r := nfs4.SequenceRes{
 			Session: a.Session, Sequence: a.Sequence, Slot: a.Slot, HighestSlot: highest, TargetHighestSlot: highest,
-			Flags: callbackPathDown,
+			Flags: s.client.callbackFlags() | s.client.revocationFlags(),
 		}
 		r.Code(&x.out)
 	}
@@ -176,7 +188,7 @@ func (x *compound) takeSlot(s *session, slot *slot, shape callShape) nfs4.Status
 	}
 	slot.sequence++
 	slot.used, slot.running, slot.call = true, true, shape
-	x.session, x.slot = s, slot
+	x.session, x.slot, x.user.Client = s, slot, s.client.id
 	return nfs4.OK
 }
 

@@ -125,11 +125,13 @@ func TestSecondRunOfAClientReplacesTheFirst(t *testing.T) {
 	require.Equal(t, [3]int{1, 1, 0}, held(s))
 }
 
-func TestSilentClientLosesItsState(t *testing.T) {
+func TestSilentClientStaysOnlyIfItHasState(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newServer()
 		p := newPeer(t, s, "a")
 		file, id := p.open("f", shareBoth)
+		time.Sleep(3 * testLease)
+		p.must(file, closeOp(id))
 		for range 3 {
 			time.Sleep(testLease)
 			p.must()
