@@ -43,7 +43,10 @@ func (r *pathResolver) connectVersion4(ctx context.Context, target string) (_ *n
 	if len(o.RemotePorts) > 1 {
 		check.askFirst(ctx, r.env, r.address, *o)
 	}
-	if r.transport, failed = r.env.connect(ctx, r.address, nullVersion4, o, check.admit); failed != nil {
+	config.Callbacks = new(nfs.Callbacks)
+	dialing := *o
+	dialing.Backchannel = config.Callbacks.Backchannel()
+	if r.transport, failed = r.env.connect(ctx, r.address, nullVersion4, &dialing, check.admit); failed != nil {
 		if status, refused := errors.AsType[nfs4.Status](failed); refused {
 			failed.Stage, failed.Err, failed.Hint = StageNFS, nfs.Status(status), version4Hint(nfs.Status(status), o)
 		} else if refusedProgram(failed) {
@@ -161,7 +164,7 @@ func (s *serverCheck) askFirst(ctx context.Context, e *environment, address neti
 	if at := slices.Index(o.RemotePorts, address.Addr()); len(o.LocalPorts) > 0 {
 		o.LocalPorts = []netip.Addr{o.LocalPorts[at%len(o.LocalPorts)]}
 	}
-	o.RemotePorts, o.Connections, o.Logger = nil, 1, nil
+	o.RemotePorts, o.Connections, o.Logger, o.Backchannel = nil, 1, nil, rpc.Backchannel{}
 	if t, failed := e.connect(ctx, address, nullVersion4, &o, nil); failed == nil {
 		_ = s.admit(ctx, t.RoundTrip) // A failure shows when the address is dialled with the others.
 		_ = t.Close()

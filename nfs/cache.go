@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/nfsrdma/nfsrdma/internal/metacache"
+	"github.com/nfsrdma/nfsrdma/internal/rangelock"
 )
 
 // CacheConfig turns on a client's cache of attributes, names, link targets and rights. The package documentation says
@@ -250,9 +251,13 @@ func (p cachingProtocol) cachedName(ctx context.Context, name Name) (node Node, 
 		return Node{}, false
 	}
 	child, known := dir.Child(name.Base, p.config.DirMax)
-	switch {
-	case child == nil:
+	if child == nil {
 		return Node{}, known && p.trust >= trustAttrs
+	}
+	// A delegation vouches for a file's name too, since a rename or a removal recalls it.
+	switch attr, held := p.delegated(ctx, child.Handle); {
+	case held && child.KeepsName() && attr.Change == child.Attr.Change && attr.Nlink == 1:
+		return Node{child.Handle, attr}, true
 	case !child.KeepsName(), p.trust < trustNames && !describes(child),
 		p.trust < trustAttrs && child.Attr.Mode&(fs.ModeDir|fs.ModeSymlink) == 0:
 		return Node{}, false
@@ -369,6 +374,12 @@ func (p cachingProtocol) openFile(ctx context.Context, file Handle, flag int) (R
 	rights, state, err := p.protocol.openFile(ctx, file, flag)
 	p.update(err, func() {})
 	return rights, state, err
+}
+
+func (p cachingProtocol) lock(ctx context.Context, file Handle, owner *LockOwner, l rangelock.Lock, wait bool) error {
+	err := p.protocol.lock(ctx, file, owner, l, wait)
+	p.modified(file, err) // The last holder may have written.
+	return err
 }
 
 func (p cachingProtocol) through(state openState) protocol {

@@ -32,7 +32,7 @@ type Config struct {
 	Slots int
 	// Callbacks, unless nil, lets version 4 hold delegations and hear at once that a lock is free.
 	Callbacks *Callbacks
-	// Logger is told when version 4 has recovered from a server's restart. The default discards.
+	// Logger is told when version 4 has recovered from a server's restart, or has lost a lock. The default discards.
 	Logger *slog.Logger
 	// Credential goes with every call, unless [WithCredential] says otherwise. Most servers want AUTH_SYS.
 	Credential rpc.Credential

@@ -18,7 +18,8 @@ import (
 // part of what was written since the last Sync may be missing. That holds for all Files then open on the file with
 // the same credential, and for no others.
 type File struct {
-	ctx context.Context
+	ctx       context.Context
+	lockOwner *LockOwner // nil for the File's own
 	*openFile
 }
 
@@ -57,7 +58,7 @@ func (f *File) WithContext(ctx context.Context) *File {
 	if credential := f.writer.credential; f.inode.handles.client.Credential(ctx) != credential {
 		ctx = WithCredential(ctx, credential)
 	}
-	return &File{ctx, f.openFile}
+	return &File{ctx, f.lockOwner, f.openFile}
 }
 
 // wrap names f in err, unless that is nil or io.EOF.
@@ -163,7 +164,7 @@ func (f *File) Flush() error {
 	return f.Sync()
 }
 
-// Close syncs a file that is open for writing, and releases it. If the context ends first, Close returns its error
+// Close syncs a file that is open for writing, and releases it and its locks. If the context ends first, Close returns its error
 // and the client goes on writing; if that fails, [Client.Close] says so.
 // It waits for writes that are under way, but not for other methods, which run to their own end.
 func (f *File) Close() error {
@@ -172,10 +173,10 @@ func (f *File) Close() error {
 	}
 	defer f.leave(closeMethod)
 	if !writable(f.flag) {
-		return nil
+		return f.wrap("close", f.unlockAtClose())
 	}
 	err := f.awaitWrites()
-	return f.wrap("close", cmp.Or(f.inode.sync(f.ctx, f.writer), err))
+	return f.wrap("close", cmp.Or(f.inode.sync(f.ctx, f.writer), err, f.unlockAtClose()))
 }
 
 // Truncate changes the length of the file, after all writes so far. It leaves the file's offset alone.

@@ -16,7 +16,7 @@ func (f *File) mayRead() error {
 	case f.listing != nil:
 		return syscall.EISDIR
 	}
-	return nil
+	return f.reader.handles.protocol.checkLocks(f.ctx)
 }
 
 // Read reads from the file's offset. It may use all of p as scratch space.

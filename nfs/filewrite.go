@@ -10,10 +10,13 @@ import (
 
 // mayWrite says why f cannot be written.
 func (f *File) mayWrite() error {
-	if err := f.usable(); err != nil || writable(f.flag) {
+	switch err := f.usable(); {
+	case err != nil:
 		return err
+	case !writable(f.flag):
+		return syscall.EBADF
 	}
-	return syscall.EBADF
+	return f.writer.handles.protocol.checkLocks(f.ctx)
 }
 
 // Write writes p at the file's offset. It returns once p is copied, or with O_SYNC once it is stable.

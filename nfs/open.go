@@ -56,7 +56,7 @@ func (h Handles) open(ctx context.Context, node Node, state openState, name stri
 	if c.config.Sync {
 		flag |= os.O_SYNC
 	}
-	f := &File{ctx, &openFile{name: name, flag: flag, state: state, inode: ino, offsetLock: make(chan struct{}, 1)}}
+	f := &File{ctx: ctx, openFile: &openFile{name: name, flag: flag, state: state, inode: ino, offsetLock: make(chan struct{}, 1)}}
 	f.writer = &writer{ino.currentFailure(credential), h, credential, background}
 	f.reader = reader{ino, h}
 	f.ahead.reader, f.ahead.background = &f.reader, background

@@ -14,6 +14,7 @@ type protocol interface {
 	namespace
 	fileData
 	features
+	locker
 
 	// observed returns a view that reports to the given observers in place of any others.
 	observed(observers) protocol
@@ -49,6 +50,8 @@ type openState interface {
 // A namespace is the part of a protocol that deals with names and attributes.
 type namespace interface {
 	getattr(ctx context.Context, file Handle) (Attr, error)
+	// delegated is getattr without a call, if the server has promised to tell of any change to the file.
+	delegated(ctx context.Context, file Handle) (_ Attr, held bool)
 	setattr(ctx context.Context, file Handle, change Change) error
 	access(ctx context.Context, file Handle, want Rights) (Rights, error)
 	acls(ctx context.Context, file Handle) (ACLs, error)

@@ -1,8 +1,29 @@
 package nfs
 
-import "context"
+import (
+	"context"
+	"syscall"
 
-// Version 3 has none of the features of version 4.2.
+	"github.com/nfsrdma/nfsrdma/internal/rangelock"
+)
+
+// Version 3 has no locks, no delegations, and none of the features of version 4.2.
+
+func (v3) lock(context.Context, Handle, *LockOwner, rangelock.Lock, bool) error {
+	return syscall.ENOLCK
+}
+
+func (v3) unlock(context.Context, *LockOwner, rangelock.Range) error { return syscall.ENOLCK }
+
+func (v3) testLock(context.Context, *LockOwner, rangelock.Lock) (_ rangelock.Lock, found bool, _ error) {
+	return rangelock.Lock{}, false, syscall.ENOLCK
+}
+
+func (v3) holdsLocks(*LockOwner) bool { return false }
+
+func (v3) checkLocks(context.Context) error { return nil }
+
+func (v3) delegated(context.Context, Handle) (_ Attr, held bool) { return Attr{}, false }
 
 func (v3) mayCopy() bool { return false }
 

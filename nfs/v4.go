@@ -11,6 +11,9 @@ import (
 )
 
 func (v v4) getattr(ctx context.Context, file Handle) (Attr, error) {
+	if attr, held := v.delegated(ctx, file); held {
+		return attr, nil
+	}
 	x := v.begin(ctx, file)
 	defer x.End()
 	x.getattr(fileAttrs)
@@ -40,6 +43,9 @@ func (v v4) setattr(ctx context.Context, file Handle, change Change) (err error)
 }
 
 func (v v4) access(ctx context.Context, file Handle, want Rights) (Rights, error) {
+	if rights, known := v.delegatedRights(ctx, file); known {
+		return rights & want, nil
+	}
 	x := v.begin(ctx, file)
 	defer x.End()
 	x.access(want)

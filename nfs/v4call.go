@@ -43,6 +43,7 @@ func newV4(ctx context.Context, c *Client, minors ...uint32) (_ protocol, err er
 	}
 	v.session, err = nfs4client.Connect(ctx, c.transport, nfs4client.Config{
 		Minors: minors, Credential: c.config.Credential, Slots: slots, Counter: &v.opCounters, Logger: c.config.Logger,
+		Backchannel: c.config.Callbacks.v4(),
 	})
 	if err != nil {
 		return nil, fmt.Errorf("make a session: %w", errorOf(err))
@@ -130,10 +131,15 @@ func (x compound) getFH() {
 	x.Room(nfs4client.HandleResult)
 }
 
+// handle is the partner of getFH. If x changes files, it takes this for one of them.
 func (x compound) handle() (Handle, error) {
 	var h nfs4.Handle
 	err := x.result(nfs4.OpGetFH, h.Code)
-	return Handle{string(h)}, err
+	file := Handle{string(h)}
+	if err == nil && x.Changes() {
+		x.v.session.ReturnDelegation(file.id)
+	}
+	return file, err
 }
 
 // getattr asks for the attributes in mask.
@@ -160,8 +166,16 @@ func (x compound) getattrIf(observed bool) {
 // see is the partner of getattrIf for the observer seen. The call stands without them.
 func (x compound) see(file Handle) {
 	if x.v.seen != nil {
-		if attr, err := x.attr(); err == nil {
-			x.v.seen(Node{file, attr}, x.asked)
+		if attrs := new(nfs4.Attrs); x.Result(nfs4.OpGetattr, attrs.Code) == nil {
+			x.v.seeAttrs(file, attrs, x.asked)
+		}
+	}
+}
+
+func (v v4) seeAttrs(file Handle, attrs *nfs4.Attrs, asked time.Time) {
+	if v.seen != nil {
+		if attr, err := v.attrOf(attrs); err == nil {
+			v.seen(Node{file, attr}, asked)
 		}
 	}
 }

@@ -66,11 +66,21 @@ func (v v4) openFile(ctx context.Context, file Handle, flag int) (Rights, openSt
 	if v.client.config.ReadOnly && args.Access&nfs4.ShareWrite != 0 {
 		return 0, nil, syscall.EROFS
 	}
+	mayDelegate := args.Access == nfs4.ShareRead && v.client.config.Callbacks != nil
+	if mayDelegate {
+		if rights, open := v.openDelegated(ctx, file); open != nil {
+			return rights, open, nil
+		}
+	}
 	x := v.begin(ctx, file)
 	defer x.End()
-	x.Open(&args)
+	if mayDelegate {
+		x.OpenForReading(file.id)
+	} else {
+		x.Open(&args)
+	}
 	x.access(allRights) // A server lets those who may only execute a file open it for reading.
-	x.getattrIf(v.seen != nil)
+	x.getattrIf(v.seen != nil || mayDelegate)
 	err := x.run(ctx, nfs4.OpOpen, new(nfs4.OpenRes).Code)
 	if err == nil {
 		_, err = x.handle()
@@ -85,7 +95,10 @@ func (v v4) openFile(ctx context.Context, file Handle, flag int) (Rights, openSt
 	if err != nil {
 		return 0, nil, err
 	}
-	x.see(file)
+	if attrs := new(nfs4.Attrs); (v.seen != nil || mayDelegate) && x.Result(nfs4.OpGetattr, attrs.Code) == nil {
+		x.Describe(uint32(rights), attrs)
+		v.seeAttrs(file, attrs, x.asked)
+	}
 	return rights, x.Keep(), nil
 }
 
@@ -198,11 +211,22 @@ func (v v4) remove(ctx context.Context, name Name, isDir bool) error {
 	x.Op(nfs4.OpSaveFH, nil)
 	x.OpNamed(nfs4.OpLookup, name.Base)
 	x.Op(check, (&nfs4.Attrs{Mask: nfs4.BitmapOf(nfs4.AttrType), Type: nfs4.TypeDir}).Code)
+	mayBeDelegated := !isDir && v.client.config.Callbacks != nil
+	if mayBeDelegated {
+		x.getFH()
+	}
 	x.Op(nfs4.OpRestoreFH, nil)
 	x.OpNamed(nfs4.OpRemove, name.Base)
 	x.getattrIf(v.changed != nil)
+	err := x.do(ctx)
+	if err == nil && mayBeDelegated {
+		_, err = x.handle()
+	}
 	var change nfs4.ChangeInfo
-	switch err := x.run(ctx, nfs4.OpRemove, change.Code); {
+	if err == nil {
+		err = x.result(nfs4.OpRemove, change.Code)
+	}
+	switch {
 	case errors.Is(err, Status(wrongType)):
 		return Status(refusal)
 	case errors.Is(err, Status(nfs4.ErrExist)): // Some servers say that of a directory with entries.
@@ -215,6 +239,7 @@ func (v v4) remove(ctx context.Context, name Name, isDir bool) error {
 }
 
 func (v v4) rename(ctx context.Context, from, to Name) error {
+	returnDelegations := v.beforeRename(ctx, from, to)
 	x := v.begin(ctx, from.Dir)
 	defer x.End()
 	x.Op(nfs4.OpSaveFH, nil)
@@ -223,7 +248,8 @@ func (v v4) rename(ctx context.Context, from, to Name) error {
 	x.getattrIf(v.changed != nil)
 	x.savedAttrsIf(v.changed != nil && from.Dir != to.Dir)
 	var res nfs4.RenameRes
-	if err := x.run(ctx, nfs4.OpRename, res.Code); err != nil {
+	err := x.run(ctx, nfs4.OpRename, res.Code)
+	if returnDelegations(); err != nil {
 		return notDirIfLink(err)
 	}
 	if x.notify(to.Dir, &res.To); from.Dir != to.Dir {

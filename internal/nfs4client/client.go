@@ -1,8 +1,10 @@
-// Package nfs4client keeps a client's state on an NFS 4.1 or 4.2 server: its session, its lease and its opens (RFC 8881).
-// It sends the COMPOUNDs that its caller builds exactly once, and recovers that state when the server has lost it.
+// Package nfs4client keeps a client's state on an NFS 4.1 or 4.2 server: its session, lease, opens, locks and delegations
+// (RFC 8881). It sends the COMPOUNDs that its caller builds exactly once, answers callbacks, and recovers that state when
+// the server has lost it.
 //
-// Besides its callers' goroutines it has one that renews the lease, one while it recovers, one for each open that is being
-// closed, and one for each slot whose call was given up. Close ends them all.
+// Besides its callers' goroutines it has one that renews the lease, one for the flags of SEQUENCE, one that watches each
+// connection, one while it recovers, one for each piece of state that is being changed or given up, and one for each slot
+// whose call was given up. Close ends them all.
 package nfs4client
 
 import (
@@ -36,7 +38,9 @@ type Config struct {
 	Slots int
 	// Counter is told of every COMPOUND.
 	Counter Counter
-	// Logger is told of each recovery. The default discards.
+	// Backchannel, unless nil, is that of the transport. Without it the client asks for no delegation.
+	Backchannel *Backchannel
+	// Logger is told of each recovery and each lost lock. The default discards.
 	Logger *slog.Logger
 }
 
@@ -65,6 +69,9 @@ type Client struct {
 	// replies counts the successes of SEQUENCE, each of which renews the lease.
 	replies atomic.Uint64
 	owners  atomic.Uint64
+	// alarms gathers flags of SEQUENCE until they are acted on, and alarmed holds a value meanwhile.
+	alarms  atomic.Uint32
+	alarmed chan struct{}
 
 	// active counts the Compounds that have not ended and the tasks that Close should let finish.
 	active     atomic.Int64
@@ -73,17 +80,27 @@ type Client struct {
 	stop       context.CancelFunc
 	goroutines sync.WaitGroup
 
-	mu       sync.Mutex
-	opens    map[*Open]struct{}
-	recovery *recovery // nil unless one is under way
+	mu          sync.Mutex
+	opens       map[*Open]struct{}
+	recovery    *recovery // nil unless one is under way
+	delegations delegationTable
+	// lockWaiters has a channel for each caller of Lock, and the file that it waits for.
+	lockWaiters map[chan struct{}]string
 }
 
 // Connect registers with the server and makes a session. The context bounds only this call.
 func Connect(ctx context.Context, t rpc.Transport, config Config) (*Client, error) {
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
-	c := &Client{transport: t, config: config, started: time.Now(), registration: newRegistration(), opens: map[*Open]struct{}{}}
+	c := &Client{
+		transport: t, config: config, started: time.Now(), registration: newRegistration(), alarmed: make(chan struct{}, 1),
+		opens: map[*Open]struct{}{}, delegations: newDelegationTable(), lockWaiters: map[chan struct{}]string{},
+	}
 	c.background, c.stop = context.WithCancel(context.Background())
 	c.SetLease(0)
+	if config.Backchannel != nil && !config.Backchannel.attach(c) {
+		c.stop()
+		return nil, errors.New("the callbacks are those of another client")
+	}
 	var s *session
 	var err error
 	for _, c.minor = range config.Minors {
@@ -101,6 +118,7 @@ func Connect(ctx context.Context, t rpc.Transport, config Config) (*Client, erro
 	c.limits = s.limits
 	c.session.Store(s)
 	c.goroutines.Go(c.renewLease)
+	c.goroutines.Go(c.answerAlarms)
 	return c, nil
 }
 
@@ -145,6 +163,8 @@ func (c *Client) Close(ctx context.Context) {
 		case <-c.background.Done():
 		}
 	})
+	c.releaseOpens()
+	c.ReturnDelegations()
 	for (c.releaseOpens() > 0 || c.active.Load() > 0) && sleep(c.background, closePoll) == nil {
 		continue
 	}
@@ -185,8 +205,10 @@ func sleep(ctx context.Context, d time.Duration) error {
 // A backoff paces the tries of a call that the server cannot take yet. The zero value is ready.
 type backoff struct{ last time.Duration }
 
-func (b *backoff) wait(ctx context.Context) error {
+func (b *backoff) next() time.Duration {
 	const first, longest = 20 * time.Millisecond, time.Second
 	b.last = min(max(2*b.last, first), longest)
-	return sleep(ctx, b.last)
+	return b.last
 }
+
+func (b *backoff) wait(ctx context.Context) error { return sleep(ctx, b.next()) }

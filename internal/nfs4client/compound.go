@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs4"
 	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
@@ -45,12 +46,21 @@ type Compound struct {
 	firstChange int
 	stateids    []stateidUse
 	// open is what the OPEN among the operations opens, if there is one. kept is whether it outlives the Compound.
-	open *Open
-	kept bool
+	open   *Open
+	kept   bool
+	access nfs4.Share
 	// closeAt is the index of the CLOSE that ends open again, or 0.
 	closeAt int
 	// own marks a call of the client itself, which goes on during Close.
 	own bool
+	// urgent lets it take the slot that is kept for the lease, and reportsDelay leaves GRACE and DELAY to the caller.
+	urgent, reportsDelay bool
+	// changes is whether it may change a file, and files are those that it names by handle.
+	changes bool
+	files   []string
+	wish    delegationWish
+	// began is when Do did.
+	began time.Duration
 
 	used    rpc.Result
 	reply   nfs4.CompoundRes
@@ -64,6 +74,8 @@ type stateidUse struct {
 	at, op int
 	open   *Open
 	sent   *openState
+	// owner is set if sent is the stateid of its locks.
+	owner *LockOwner
 }
 
 var compounds = sync.Pool{New: func() any { return new(Compound) }}
@@ -103,18 +115,20 @@ func (x *Compound) End() {
 	}
 	x.client.active.Add(-1)
 	clear(x.stateids)
+	clear(x.files)
 	*x = Compound{
 		call: rpc.Call{Head: x.call.Head[:0], Tail: x.call.Tail[:0], Reply: x.call.Reply},
-		ops:  x.ops[:0], stateids: x.stateids[:0],
+		ops:  x.ops[:0], stateids: x.stateids[:0], files: x.files[:0],
 	}
 	compounds.Put(x)
 }
 
 // Op adds an operation. args is nil if it has none.
 func (x *Compound) Op(op nfs4.Op, args CodeFunc) {
-	if x.firstChange == 0 && (op.Modifies() || op == nfs4.OpOpen || op == nfs4.OpClose) {
+	if x.firstChange == 0 && (op.Modifies() || op == nfs4.OpOpen || op == nfs4.OpClose || op == nfs4.OpLock || op == nfs4.OpLockU) {
 		x.firstChange = len(x.ops)
 	}
+	x.changes = x.changes || op.Modifies()
 	x.ops, x.coder.Out = append(x.ops, op), xdr.AppendUint32(x.coder.Out, uint32(op))
 	if x.room += resultHeader; op.HasResult() {
 		x.room += smallResult
@@ -142,6 +156,7 @@ func (x *Compound) PutFH(handle string) {
 		x.Op(nfs4.OpPutRootFH, nil)
 	} else {
 		x.OpNamed(nfs4.OpPutFH, handle)
+		x.files = append(x.files, handle)
 	}
 }
 
@@ -264,3 +279,7 @@ var locateReadData = rpc.LocateInResults(func(results []byte) (offset int, ok bo
 
 // Modifies reports whether x has an operation that changes the file system, other than an OPEN.
 func (x *Compound) Modifies() bool { return slices.ContainsFunc(x.ops, nfs4.Op.Modifies) }
+
+// Changes reports whether x may change a file, as an OPEN that creates does too. Do then returns the delegations of the files
+// that x names by handle. The caller must see to any other.
+func (x *Compound) Changes() bool { return x.changes }

@@ -22,11 +22,48 @@ func (x *Compound) Do(ctx context.Context) error { return x.doOn(ctx, nil) }
 func (x *Compound) doOn(ctx context.Context, pinned *session) error {
 	c := x.client
 	x.seal()
-	start := time.Since(c.started) // time.Since reads one clock, where time.Now reads two.
+	x.began = c.now()
 	err := x.sendUntilAnswered(ctx, pinned)
-	x.count(time.Since(c.started)-start, err)
+	x.count(c.now()-x.began, err)
+	if x.changes {
+		for _, file := range x.files {
+			c.ReturnDelegation(file)
+		}
+	}
 	return err
 }
+
+// run is doOn and then Result.
+func (x *Compound) run(ctx context.Context, pinned *session, op nfs4.Op, result CodeFunc) error {
+	if err := x.doOn(ctx, pinned); err != nil {
+		return err
+	}
+	return x.Result(op, result)
+}
+
+// untilAnswered runs step on the current session, and again until the server has answered it or the client stops. Each time
+// that a soft transport gives up, it offers that error to timeouts, which may be nil.
+func (c *Client) untilAnswered(timeouts chan<- error, step func(*session) error) error {
+	for pause := (backoff{}); ; {
+		s, err := c.currentSession(c.background)
+		if err == nil {
+			if err = step(s); !mustRepeat(err) {
+				return err
+			}
+		}
+		if !errors.Is(err, errSessionLost) {
+			select {
+			case timeouts <- err:
+			default:
+			}
+		}
+		if pause.wait(c.background) != nil {
+			return errClosed
+		}
+	}
+}
+
+func mustRepeat(err error) bool { return unanswered(err) || errors.Is(err, errSessionLost) }
 
 func (x *Compound) count(latency time.Duration, err error) {
 	if counter := x.client.config.Counter; err != nil {
@@ -57,7 +94,8 @@ func (x *Compound) sendUntilAnswered(ctx context.Context, pinned *session) (err 
 			return withOutcome(err, true)
 		case err != nil:
 			return err
-		case x.firstChange > 0 && x.failedAt() > x.firstChange, x.reply.Status == nfs4.OK:
+		case x.firstChange > 0 && x.failedAt() > x.firstChange, x.reply.Status == nfs4.OK,
+			x.reportsDelay && mayPass(x.reply.Status):
 			return nil
 		case x.reply.Status == nfs4.ErrDelay, x.reply.Status == nfs4.ErrGrace,
 			x.reply.Status == nfs4.ErrFileOpen && pause.last < closeWait:
@@ -66,6 +104,8 @@ func (x *Compound) sendUntilAnswered(ctx context.Context, pinned *session) (err 
 			// This was a resend of a call whose reply was not kept. It is safe to repeat, under the next number.
 		case x.reply.Status == nfs4.ErrRetryUncachedRep:
 			return withOutcome(errors.New("the server did not keep the reply to a change"), true)
+		case x.sentOldStateid():
+			continue
 		case renewals < maxStateidRenewals && (x.voidStateids() || x.reply.Status == nfs4.ErrExpired):
 			// If the lease has run out during the call, the next SEQUENCE shows that.
 			renewals++
@@ -87,7 +127,7 @@ func (x *Compound) prepare(ctx context.Context) (*session, error) {
 	s, err := c.currentSession(ctx)
 	for i := 0; err == nil && i < len(x.stateids); i++ {
 		use := &x.stateids[i]
-		if use.sent, err = use.open.stateIn(ctx, s); err == nil {
+		if use.sent, use.owner, err = use.open.stateForIO(ctx, s); err == nil {
 			head := x.overwrite(use.at)
 			use.sent.id.Code(&head)
 		}

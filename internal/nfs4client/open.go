@@ -2,7 +2,7 @@ package nfs4client
 
 import (
 	"context"
-	"encoding/binary"
+	"errors"
 	"sync/atomic"
 
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs4"
@@ -14,12 +14,18 @@ import (
 type Open struct {
 	client     *Client
 	credential rpc.Credential
-	owner      uint64
-	access     nfs4.Share
+	owner      []byte
 	state      atomic.Pointer[openState]
+	// locks is nil unless a lock that was taken through the open is held.
+	locks atomic.Pointer[lockView]
+	own   LockOwner
 
 	// The client's lock guards these.
 	handle string
+	access nfs4.Share
+	// under is the delegation under which it was opened, until the server knows of it.
+	under      *delegation
+	lockOwners []*LockOwner
 	// released means that the open is no longer wanted, and closer that a goroutine is closing it.
 	released, closer bool
 }
@@ -28,20 +34,35 @@ type Open struct {
 type openState struct {
 	id    nfs4.Stateid
 	epoch uint64
+	// delegated means that id is that of a delegation.
+	delegated bool
 }
+
+// isOpen reports whether the stateid is the server's for an open.
+func (s *openState) isOpen() bool { return s.id != (nfs4.Stateid{}) && !s.delegated }
+
+// latest drops the sequence number. A stateid then always means the latest state, however calls overtake each other.
+func latest(id nfs4.Stateid) nfs4.Stateid { return nfs4.Stateid{Other: id.Other} }
 
 // Open adds an OPEN and then GETFH, whose results the caller reads as usual. The operations before it must have no results.
 // It fills in the owner.
 func (x *Compound) Open(args *nfs4.OpenArgs) {
-	c := x.client
-	o := &Open{client: c, credential: x.credential, owner: c.owners.Add(1), access: args.Access}
+	x.addOpen(x.client.newOpen(x.credential, args.Access), args)
+}
+
+func (c *Client) newOpen(credential rpc.Credential, access nfs4.Share) *Open {
+	o := &Open{client: c, credential: credential, owner: c.newOwnerName(), access: access}
 	o.state.Store(new(openState))
-	x.addOpen(o, args)
+	return o
 }
 
 func (x *Compound) addOpen(o *Open, args *nfs4.OpenArgs) {
-	args.Access, args.Owner = o.access|nfs4.WantNoDelegation, binary.BigEndian.AppendUint64(nil, o.owner)
-	x.open = o
+	x.open, x.access, x.changes, args.Owner = o, args.Access, x.changes || args.Create, o.owner
+	if x.wish.wanted {
+		args.Access |= nfs4.WantReadDelegation
+	} else {
+		args.Access |= nfs4.WantNoDelegation
+	}
 	x.Op(nfs4.OpOpen, args.Code)
 	x.Op(nfs4.OpGetFH, nil)
 	x.Room(openResult + HandleResult)
@@ -79,14 +100,14 @@ func (x *Compound) adoptOpen(s *session) {
 		file = string(handle)
 	}
 	if res.Delegation == nfs4.DelegateRead || res.Delegation == nfs4.DelegateWrite {
-		delegation := res.DelegationStateid
-		c.spawnLocked(func() { _ = c.giveUp(o.credential, file, nfs4.OpDelegReturn, delegation.Code) })
+		x.adoptDelegation(s, file, &res)
 	}
 	if last := o.state.Load(); x.closeAt > 0 && x.failedAt() > x.closeAt || last.epoch > s.epoch {
 		return
 	}
-	// With no sequence number a stateid always means the latest state, however OPENs of one owner overtake each other.
-	o.state.Store(&openState{nfs4.Stateid{Other: res.Stateid.Other}, s.epoch})
+	o.state.Store(&openState{id: latest(res.Stateid), epoch: s.epoch})
+	o.access |= x.access
+	o.leaveDelegation()
 	o.hold(file)
 }
 
@@ -107,11 +128,21 @@ func (x *Compound) Opened(file string) {
 	}
 }
 
-// Release closes o in the background. Calls that still use it go on without it.
+// Release ends the locks of o's own owner and closes o, in the background. Calls that still use it go on without it.
 func (o *Open) Release() {
 	o.client.mu.Lock()
 	defer o.client.mu.Unlock()
+	o.release()
+}
+
+// release is called under the client's lock. Once the client is closing it ends the locks of all owners.
+func (o *Open) release() {
 	o.released = true
+	for _, w := range o.anchored() {
+		if w == &o.own || o.client.closing.Load() {
+			w.end()
+		}
+	}
 	o.closeIfReleased()
 }
 
@@ -120,15 +151,18 @@ func (c *Client) releaseOpens() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for o := range c.opens {
-		o.released = true
-		o.closeIfReleased()
+		o.release()
 	}
 	return len(c.opens)
 }
 
-// closeIfReleased is called under the client's lock.
+// closeIfReleased waits for the locks that are tied to o, since a CLOSE would drop them. It is called under the client's lock.
 func (o *Open) closeIfReleased() {
-	if _, held := o.client.opens[o]; held && o.released && !o.closer {
+	_, held := o.client.opens[o]
+	if !held || !o.released || o.closer || len(o.anchored()) > 0 {
+		return
+	}
+	if state := o.state.Load(); !state.delegated || !o.forget(state) {
 		o.closer = true
 		o.client.spawnLocked(o.close)
 	}
@@ -137,52 +171,58 @@ func (o *Open) closeIfReleased() {
 // close sends CLOSE until the state that it has closed is the latest, since a recovery may reclaim the open meanwhile.
 func (o *Open) close() {
 	c := o.client
-	for pause := (backoff{}); ; {
-		s, err := c.currentSession(c.background)
-		state, handle, _ := o.snapshot()
-		if err == nil && state.epoch == s.epoch && state.id != (nfs4.Stateid{}) {
-			if err = c.giveUp(o.credential, handle, nfs4.OpClose, (&nfs4.CloseArgs{Stateid: state.id}).Code); refused(err) {
-				c.freeStateid(state.id)
+	_ = c.untilAnswered(nil, func(s *session) error {
+		state := o.state.Load()
+		if state.epoch == s.epoch && state.isOpen() {
+			if err := c.giveUp(s, o.credential, o.file(), state.id, nfs4.OpClose, (&nfs4.CloseArgs{Stateid: state.id}).Code); mustRepeat(err) {
+				return err
 			}
 		}
-		if s != nil && !unanswered(err) {
-			if o.forget(state) {
-				return
-			}
-		} else if pause.wait(c.background) != nil {
-			return
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if state.epoch > s.epoch || !o.forget(state) {
+			return errSessionLost
 		}
-	}
+		return nil
+	})
 }
 
-// forget drops o from the client's opens, unless its state is no longer the one given.
+// forget drops o from the client's opens, unless its state is no longer the one given. It is called under the client's lock.
 func (o *Open) forget(closed *openState) bool {
-	o.client.mu.Lock()
-	defer o.client.mu.Unlock()
 	if !o.state.CompareAndSwap(closed, new(openState)) {
 		return false
 	}
 	delete(o.client.opens, o)
+	o.leaveDelegation()
 	o.closer = false
 	return true
 }
 
-func (o *Open) snapshot() (_ *openState, handle string, released bool) {
+func (o *Open) file() string {
 	o.client.mu.Lock()
 	defer o.client.mu.Unlock()
-	return o.state.Load(), o.handle, o.released
+	return o.handle
 }
 
-// giveUp sends an operation that ends some state on a file.
-func (c *Client) giveUp(credential rpc.Credential, handle string, op nfs4.Op, args CodeFunc) error {
+// begin starts a call of the client itself on the file of o.
+func (o *Open) begin() *Compound {
+	x := o.client.beginOwn(o.credential)
+	x.PutFH(o.file())
+	return x
+}
+
+// giveUp sends an operation that ends the state id on a file.
+func (c *Client) giveUp(s *session, credential rpc.Credential, file string, id nfs4.Stateid, op nfs4.Op, args CodeFunc) error {
 	x := c.beginOwn(credential)
 	defer x.End()
-	x.PutFH(handle)
+	x.urgent = op == nfs4.OpDelegReturn // Another client is waiting.
+	x.PutFH(file)
 	x.Op(op, args)
-	if err := x.Do(c.background); err != nil {
-		return err
+	err := x.run(c.background, s, op, nil)
+	if refused(err) && !errors.Is(err, nfs4.ErrBadStateid) {
+		c.freeStateid(id)
 	}
-	return x.Result(op, nil)
+	return err
 }
 
 // freeStateid acknowledges that state is gone. A server that has revoked it keeps a record until then.
@@ -193,53 +233,15 @@ func (c *Client) freeStateid(id nfs4.Stateid) {
 	_ = x.Do(c.background) // The server may have no such record.
 }
 
-// stateIn returns the stateid of o in s. If the server has lost the open, it opens the file afresh. If that is refused it
-// gives the anonymous stateid, with which the server judges each READ and WRITE by itself.
-func (o *Open) stateIn(ctx context.Context, s *session) (*openState, error) {
-	if state := o.state.Load(); state.epoch >= s.epoch {
-		return state, nil
-	}
-	lost, _, released := o.snapshot()
-	if lost.epoch >= s.epoch {
-		return lost, nil
-	}
-	if !released {
-		if err := o.reopen(ctx, nil, nfs4.ClaimFH); err != nil && !refused(err) {
-			return nil, err
-		}
-	}
-	o.state.CompareAndSwap(lost, &openState{epoch: s.epoch})
-	return o.state.Load(), nil
-}
-
-func (o *Open) reopen(ctx context.Context, pinned *session, claim nfs4.Claim) error {
-	x := o.client.beginOwn(o.credential)
+// reopen sends OPEN for the file and owner of o. It asks for the access that o has, beside any in args.
+func (o *Open) reopen(ctx context.Context, pinned *session, args nfs4.OpenArgs) error {
+	x := o.begin()
 	defer x.End()
-	_, handle, _ := o.snapshot()
-	x.PutFH(handle)
-	x.addOpen(o, &nfs4.OpenArgs{Claim: claim})
+	o.client.mu.Lock()
+	args.Access |= o.access
+	o.client.mu.Unlock()
+	x.urgent = args.Claim == nfs4.ClaimDelegation
+	x.addOpen(o, &args)
 	x.Keep()
-	if err := x.doOn(ctx, pinned); err != nil {
-		return err
-	}
-	return x.Result(nfs4.OpOpen, nil)
-}
-
-// voidStateids reports whether x has failed because the server disowns a stateid of an open, which it then marks as lost.
-func (x *Compound) voidStateids() (voided bool) {
-	switch x.reply.Status {
-	case nfs4.ErrBadStateid, nfs4.ErrStaleStateid, nfs4.ErrExpired, nfs4.ErrAdminRevoked:
-	default:
-		return false
-	}
-	for _, use := range x.stateids {
-		if use.op != x.failedAt() {
-			continue
-		}
-		c, id, revoked := x.client, use.sent.id, x.reply.Status == nfs4.ErrExpired || x.reply.Status == nfs4.ErrAdminRevoked
-		if voided = true; use.open.state.CompareAndSwap(use.sent, new(openState)) && revoked {
-			c.spawn(func() { c.freeStateid(id) })
-		}
-	}
-	return voided
+	return x.run(ctx, pinned, nfs4.OpOpen, nil)
 }

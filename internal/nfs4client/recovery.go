@@ -6,15 +6,11 @@ import (
 	"maps"
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs4"
 )
-
-// minLease is taken for the lease until the server has said, and bounds what it can say.
-const minLease = time.Second
 
 // A recovery makes a new session while all calls wait.
 type recovery struct {
@@ -67,7 +63,8 @@ func (c *Client) startRecovery() *recovery {
 }
 
 // establish returns a new session in which calls can be made. A restart and an expired lease look alike, so it treats
-// them alike: it tries to reclaim each open, and leaves what is refused to be opened afresh when it is next used.
+// them alike: it tries to reclaim each open and its locks. An open that is refused is made afresh when it is next used,
+// and a lock is lost.
 func (c *Client) establish(ctx context.Context) (*session, error) {
 	for pause := (backoff{}); ; {
 		s, err := c.createSession(ctx)
@@ -100,15 +97,10 @@ func (c *Client) reclaim(ctx context.Context, s *session) error {
 	var reclaims errgroup.Group
 	reclaims.SetLimit(int(s.limits.Slots))
 	for _, o := range opens {
-		// One that has been released counts too: a reclaim in an earlier session may have run, and only this can learn of it.
-		if o.state.Load().epoch == s.epoch {
-			continue
-		}
 		reclaims.Go(func() error {
-			err := o.reopen(ctx, s, nfs4.ClaimPrevious)
-			if err != nil && !unanswered(err) && !errors.Is(err, errSessionLost) { // One user's refusal must not stop the others.
+			reclaimed, err := o.reclaimIn(ctx, s)
+			if !reclaimed {
 				lost.Add(1)
-				return nil
 			}
 			return err
 		})
@@ -120,11 +112,7 @@ func (c *Client) reclaim(ctx context.Context, s *session) error {
 	x := c.beginOwn(c.config.Credential)
 	defer x.End()
 	x.Op(nfs4.OpReclaimComplete, new(nfs4.ReclaimCompleteArgs).Code)
-	err := x.doOn(ctx, s)
-	if err == nil {
-		err = x.Result(nfs4.OpReclaimComplete, nil)
-	}
-	if err != nil && !errors.Is(err, nfs4.ErrCompleteAlready) {
+	if err := x.run(ctx, s, nfs4.OpReclaimComplete, nil); err != nil && !errors.Is(err, nfs4.ErrCompleteAlready) {
 		return err
 	}
 	if s.epoch > 1 {
@@ -133,24 +121,21 @@ func (c *Client) reclaim(ctx context.Context, s *session) error {
 	return nil
 }
 
-// SetLease says for how long the server keeps the state of a silent client.
-func (c *Client) SetLease(lease time.Duration) { c.lease.Store(int64(max(lease, minLease))) }
-
-// renewLease sends SEQUENCE alone after a quarter of the lease without a reply. That is also how an idle client learns of a
-// restart in time to reclaim.
-func (c *Client) renewLease() {
-	for seen := c.replies.Load(); ; seen = c.replies.Load() {
-		interval := time.Duration(c.lease.Load()) / 4
-		if sleep(c.background, interval) != nil {
-			return
-		}
-		if c.replies.Load() == seen {
-			// A reply that is lost must not hold up the next renewal until timeo.
-			ctx, cancel := context.WithTimeout(c.background, interval)
-			x := c.Begin(c.config.Credential)
-			_ = x.Do(ctx) // The next one tries again.
-			x.End()
-			cancel()
+// reclaimIn reclaims o and then its locks. It fails only for want of an answer: one user's refusal must not stop the others.
+// An open that has been released counts too: a reclaim in an earlier session may have run, and only this can learn of it.
+func (o *Open) reclaimIn(ctx context.Context, s *session) (reclaimed bool, _ error) {
+	if o.state.Load().epoch != s.epoch {
+		if err := o.reopen(ctx, s, nfs4.OpenArgs{Claim: nfs4.ClaimPrevious}); mustRepeat(err) {
+			return false, err
 		}
 	}
+	o.client.mu.Lock()
+	owners := o.anchored()
+	o.client.mu.Unlock()
+	for _, w := range owners {
+		if err := w.reclaimIn(s); err != nil {
+			return false, err
+		}
+	}
+	return o.state.Load().epoch == s.epoch, nil
 }

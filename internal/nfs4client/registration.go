@@ -49,6 +49,12 @@ func newRegistration() registration {
 
 // callAlone sends one operation without a session.
 func (c *Client) callAlone(ctx context.Context, op nfs4.Op, args, result CodeFunc) error {
+	return c.callAloneBy(ctx, c.transport.RoundTrip, op, args, result)
+}
+
+func (c *Client) callAloneBy(
+	ctx context.Context, roundTrip func(context.Context, *rpc.Call) (rpc.Result, error), op nfs4.Op, args, result CodeFunc,
+) error {
 	x := c.beginAlone(c.config.Credential)
 	defer x.End()
 	x.Op(op, args)
@@ -57,7 +63,7 @@ func (c *Client) callAlone(ctx context.Context, op nfs4.Op, args, result CodeFun
 	x.call.Affinity, x.call.SamePath = 1, true
 	x.seal()
 	start := time.Now()
-	used, err := c.transport.RoundTrip(ctx, &x.call)
+	used, err := roundTrip(ctx, &x.call)
 	if err == nil {
 		err = x.takeReply(used)
 	}
@@ -102,8 +108,10 @@ func (c *Client) createSession(ctx context.Context) (*session, error) {
 			MaxRequest: wantedSize, MaxResponse: wantedSize, MaxCachedResponse: cachedResponse,
 			MaxOps: wantedOps, Slots: uint32(c.config.Slots),
 		},
-		// No backchannel is asked for, but servers check these all the same.
-		Back: nfs4.Channel{MaxRequest: 4096, MaxResponse: 4096, MaxOps: 2, Slots: 1},
+		Back: backLimits, CallbackProgram: nfs4.CallbackProgram, // Servers check these even if no backchannel is asked for.
+	}
+	if c.config.Backchannel != nil {
+		args.Flags = nfs4.SessionBackchannel
 	}
 	var res nfs4.CreateSessionRes
 	if err := c.callAlone(ctx, nfs4.OpCreateSession, args.Code, res.Code); err != nil {
@@ -115,6 +123,7 @@ func (c *Client) createSession(ctx context.Context) (*session, error) {
 	}
 	res.Fore.Slots = min(res.Fore.Slots, args.Fore.Slots)
 	r.sequence, r.latest = r.sequence+1, newSession(res.Session, res.Fore, r.epoch)
+	r.latest.hasBackchannel = args.Flags&res.Flags&nfs4.SessionBackchannel != 0
 	if got := res.Fore; got.Slots == 0 || got.MaxOps < minOps || min(got.MaxRequest, got.MaxResponse) < minSize {
 		return nil, protocolError(nfs4.OpCreateSession, fmt.Sprintf("the session is too small to use: %+v", got))
 	}

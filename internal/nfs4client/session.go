@@ -22,7 +22,11 @@ type session struct {
 	id     nfs4.SessionID
 	limits nfs4.Channel
 	// epoch counts the client IDs that the server has given. Stateids of another epoch are void.
-	epoch uint64
+	epoch          uint64
+	hasBackchannel bool
+	// renewedAt is when the latest call was begun that has renewed the lease, and alarms are the last reply's flags.
+	renewedAt atomic.Int64
+	alarms    atomic.Uint32
 	// free holds the idle slots, and forRenewal the one that is kept for the lease, if there are several.
 	free, forRenewal chan *slot
 
@@ -100,12 +104,15 @@ func (c *Client) takeSlot(ctx context.Context, s *session, renewal bool) (*slot,
 // lose notes that the server does not know s, or disagrees about its slots.
 func (c *Client) lose(s *session) {
 	c.session.CompareAndSwap(s, nil)
-	s.losing.Do(func() { close(s.lost) })
+	s.losing.Do(func() {
+		close(s.lost)
+		c.ReturnDelegations()
+	})
 }
 
 // sendOn sends x on a slot of s. If it returns nil, the server has taken the number, and x is past SEQUENCE.
 func (x *Compound) sendOn(ctx context.Context, s *session) error {
-	taken, err := x.client.takeSlot(ctx, s, len(x.ops) == 1)
+	taken, err := x.client.takeSlot(ctx, s, len(x.ops) == 1 || x.urgent)
 	if err != nil {
 		return err
 	}
@@ -139,7 +146,7 @@ func (x *Compound) exchange(ctx context.Context, s *session, on *slot) (inDoubt 
 			return !errors.Is(err, rpc.ErrNotSent), err
 		}
 		if err = x.takeReply(used); err == nil {
-			err = x.checkSequence(&args)
+			err = x.checkSequence(s, &args)
 		}
 		switch status, _ := errors.AsType[nfs4.Status](err); status {
 		case nfs4.ErrDelay: // An earlier send of this call is still running.
@@ -160,7 +167,7 @@ func (x *Compound) exchange(ctx context.Context, s *session, on *slot) (inDoubt 
 	}
 }
 
-func (x *Compound) checkSequence(args *nfs4.SequenceArgs) error {
+func (x *Compound) checkSequence(s *session, args *nfs4.SequenceArgs) error {
 	var res nfs4.SequenceRes
 	if err := x.Result(nfs4.OpSequence, res.Code); err != nil {
 		return err
@@ -168,14 +175,14 @@ func (x *Compound) checkSequence(args *nfs4.SequenceArgs) error {
 	if res.Session != args.Session || res.Slot != args.Slot || res.Sequence != args.Sequence {
 		return protocolError(nfs4.OpSequence, "the reply is for another slot or call")
 	}
-	x.client.replies.Add(1)
+	x.client.renewed(s, x.began, res.Flags)
 	return nil
 }
 
 // settleLater finds out in the background what became of the number that x had, and only then frees the slot. To reuse the
 // number blindly could draw the reply to x, and to skip it could be refused.
 func (x *Compound) settleLater(s *session, doubtful *slot) {
-	c := x.client
+	c, changes := x.client, x.changes
 	var replay *Compound
 	if x.open != nil {
 		replay = x.clone()
@@ -188,6 +195,9 @@ func (x *Compound) settleLater(s *session, doubtful *slot) {
 			if pause.wait(c.background) != nil {
 				return
 			}
+		}
+		if changes { // It may have run until now, and on files that only its reply would have named.
+			c.ReturnDelegations()
 		}
 		doubtful.sequence++
 		doubtful.put()
@@ -236,6 +246,6 @@ func (x *Compound) clone() *Compound {
 		Head: slices.Clone(x.call.Head), Payload: slices.Clone(x.call.Payload), Tail: slices.Clone(x.call.Tail),
 		Reply: make([]byte, x.room),
 	}
-	copied.ops, copied.stateids, copied.kept = slices.Clone(x.ops), nil, true
+	copied.ops, copied.stateids, copied.files, copied.kept, copied.wish = slices.Clone(x.ops), nil, nil, true, delegationWish{}
 	return &copied
 }
