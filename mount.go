@@ -73,13 +73,14 @@ func (m *mounter) mount(ctx context.Context, text string) (client *nfs.Client, r
 	return client, cmp.Or(rest, "."), nil
 }
 
-// mountFromHost mounts with the version that the options name. Without one it takes 4 only if 3 is not to be had.
+// mountFromHost mounts with the version that the options name. Without one it takes 4 only if they ask for locks on
+// the server, or if 3 is not to be had.
 func (m *mounter) mountFromHost(ctx context.Context, host, target string) (*nfs.Client, *Error) {
 	o := &m.options
 	if failed := m.env.prepareAddresses(ctx, host, o); failed != nil {
 		return nil, failed
 	}
-	if o.Version != "" && o.Version != nfs.Version3 {
+	if o.Version != "" && o.Version != nfs.Version3 || o.FUSE.Locking == LockingOnServer {
 		return m.mountVersion4(ctx, host, target)
 	}
 	client, failed3 := m.mountVersion3(ctx, host, target)

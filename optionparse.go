@@ -1,6 +1,7 @@
 package nfsrdma
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -47,7 +48,7 @@ func (o *Options) Apply(text string) error {
 			}
 		}
 	}
-	return o.validateAddresses()
+	return cmp.Or(o.validateLocking(), o.validateAddresses())
 }
 
 // splitOptions splits at commas outside double quotes, and drops empty options and the space around each.
@@ -237,7 +238,14 @@ func (o *Options) validate() error {
 	case o.MemReg != reg.Auto && o.MemReg != reg.FRMR && o.MemReg != reg.Register:
 		return optionError(fmt.Sprintf("MemReg=%d", o.MemReg), errors.New("must be Auto, FRMR or Register"))
 	}
-	return o.validateAddresses()
+	return cmp.Or(o.validateLocking(), o.validateAddresses())
+}
+
+func (o *Options) validateLocking() error {
+	if o.FUSE.Locking == LockingOnServer && o.Version == nfs.Version3 {
+		return optionError("lock", errors.New("not supported with version 3, where other clients would not see a lock: use vers=4"))
+	}
+	return nil
 }
 
 func optionError(option string, err error) *Error {

@@ -193,8 +193,8 @@ func (o *Options) ClientConfig() nfs.Config {
 	return config
 }
 
-// FUSEOptions are the options of a mounted file system, which nfsrdma-mount applies. [Mount] uses only those about
-// caching, and only with [Options.Cache].
+// FUSEOptions are the options of a mounted file system, which nfsrdma-mount applies. [Mount] uses only
+// [LockingOnServer], and with [Options.Cache] those about caching.
 type FUSEOptions struct {
 	_ [0]func() // Not comparable, so that it can gain any field.
 
@@ -213,6 +213,10 @@ type FUSEOptions struct {
 	NoACL bool
 	// LookupCache says which names are kept (lookupcache=).
 	LookupCache LookupCache
+	// Locking says whether locks go to the server (lock, nolock). Unless it is the default, it overrides LocalLock.
+	Locking Locking
+	// LocalLock names the kinds of lock that stay on this machine (local_lock=).
+	LocalLock LocalLock
 	// LogFile takes the log in place of syslog or standard error (logfile=).
 	LogFile string
 }
@@ -226,6 +230,37 @@ const (
 	LookupPositive
 	LookupNone
 )
+
+// A Locking says whether a mount's locks go to the server.
+type Locking uint8
+
+// The values of Locking.
+const (
+	// LockingByVersion takes locks on the server with version 4, and keeps them local with version 3.
+	LockingByVersion Locking = iota
+	// LockingOnServer needs version 4, and makes that the default, for [Mount] too.
+	LockingOnServer
+	LockingLocal
+)
+
+// A LocalLock names kinds of lock: those of flock, and those of fcntl, which POSIX defines.
+type LocalLock uint8
+
+// The values of LocalLock.
+const (
+	LocalLockNone LocalLock = iota
+	LocalLockFlock
+	LocalLockPOSIX
+	LocalLockAll
+)
+
+// LocalLocks reports which kinds of lock the options keep on this machine.
+func (f *FUSEOptions) LocalLocks() (flock, posix bool) {
+	if f.Locking != LockingByVersion {
+		return f.Locking == LockingLocal, f.Locking == LockingLocal
+	}
+	return f.LocalLock&LocalLockFlock != 0, f.LocalLock&LocalLockPOSIX != 0
+}
 
 // CacheTimes returns the times that are in force. The defaults are those of nfs(5), and no minimum exceeds its maximum.
 func (f *FUSEOptions) CacheTimes() (fileMin, fileMax, dirMin, dirMax time.Duration) {

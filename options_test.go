@@ -25,7 +25,9 @@ func TestOptionsAreReadAsForMountNFS(t *testing.T) {
 		"async,vers=3,rsize=1048576,wsize=1048576,rdma,port=20049": {
 			Version: nfs.Version3, Proto: RDMA, Port: 20049, ReadSize: 1 << 20, WriteSize: 1 << 20,
 		},
-		"rw,intr,hard,nolock,rdma,port=20049,vers=3":                    {Version: nfs.Version3, Proto: RDMA, Port: 20049},
+		"rw,intr,hard,nolock,rdma,port=20049,vers=3": {
+			Version: nfs.Version3, Proto: RDMA, Port: 20049, FUSE: FUSEOptions{Locking: LockingLocal},
+		},
 		"defaults,nofail,_netdev,noauto,x-systemd.automount,proto=rdma": {Proto: RDMA},
 		"relatime,namlen=255,mountaddr=10.0.0.2,mountvers=3,mountport=892,local_lock=none,addr=[::1]": {
 			MountHost: "10.0.0.2", MountPort: 892, Host: "::1",
@@ -42,7 +44,9 @@ func TestOptionsAreReadAsForMountNFS(t *testing.T) {
 		"rszie=1,frobnicate,sloppy":             {},
 
 		"ro,soft,crc,proto=tcp6,port=1,rw,hard,nocrc,rdma,port=2": {Proto: RDMA, Port: 2},
-		"vers=4.0,udp,lock,sec=krb5,nfsvers=3,tcp,nolock,sec=sys": {Version: nfs.Version3, Proto: TCP, Security: SecuritySys},
+		"vers=4.0,udp,lock,sec=krb5,nfsvers=3,tcp,nolock,sec=sys": {
+			Version: nfs.Version3, Proto: TCP, Security: SecuritySys, FUSE: FUSEOptions{Locking: LockingLocal},
+		},
 
 		"vers=3,v4":             {Version: nfs.Version4},
 		"v4.1":                  {Version: nfs.Version41},
@@ -55,6 +59,20 @@ func TestOptionsAreReadAsForMountNFS(t *testing.T) {
 		require.NoError(t, err, text)
 		assert.Equal(t, want, got, text)
 		require.NoError(t, got.validate(), text)
+	}
+}
+
+func TestLockAndNolockOverrideLocalLock(t *testing.T) {
+	type local struct{ flock, posix bool }
+	for text, want := range map[string]local{
+		"": {}, "local_lock=flock": {flock: true}, "local_lock=posix": {posix: true}, "local_lock=all": {true, true},
+		"local_lock=all,local_lock=none": {}, "nolock,lock": {}, "lock,nolock": {true, true},
+		"nolock,local_lock=none": {true, true}, "lock,local_lock=all": {}, "local_lock=flock,lock": {},
+	} {
+		o, err := ParseOptions(text)
+		require.NoError(t, err, text)
+		flock, posix := o.FUSE.LocalLocks()
+		assert.Equal(t, want, local{flock, posix}, text)
 	}
 }
 
@@ -71,9 +89,10 @@ func TestBadOptionIsNamedWithTheReason(t *testing.T) {
 		"sloppy,xprtsec=tls":         `"xprtsec=tls": not supported: there is no TLS`,
 		"sloppy,xprtsce=mtls":        "did you mean xprtsec?",
 		"sloppy,SEC=krb5":            "did you mean sec?",
-		"sloppy,lock":                "no lock manager",
+		"sloppy,lock,vers=3":         "use vers=4",
 		"sloppy,port=x":              "must be a whole number",
-		"lock,lock=0":                `"lock": not supported`,
+		"v3,nolock,lock":             `"lock": not supported with version 3`,
+		"local_lock=some":            "must be written local_lock=all or",
 		`context="u:r:t:s0:c1,c2"`:   "SELinux",
 		`comment="a,sec=krb5`:        "quotation mark",
 		"X-mount.subdir=a":           "not supported",

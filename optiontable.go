@@ -95,7 +95,6 @@ var rules = []rule{
 		number(idSpan, func(o *Options, n int64) { o.GID = new(uint32(n)) })},
 	{honoured, "async sync", "Writes are stable once the file is synced or closed (the default), or when each returns", "",
 		toggle(func(o *Options, name string) { o.Sync = name == "sync" })},
-	{honoured, "nolock", "No locks are taken on the server: on a mount they are local to this machine", "lock", nil},
 	{honoured, "symfollow", "Symbolic links in a path are followed", "symfollow", nil},
 	{honoured, "sloppy",
 		"Unknown options are skipped. Refused ones, bad values and slips in `sec` or `xprtsec` still fail", "", nil},
@@ -126,6 +125,12 @@ var rules = []rule{
 		setLookupCache},
 	{honoured, "acl noacl", "A mount reads and sets POSIX ACLs if the server has NFSACL (the default), or never does", "",
 		toggle(func(o *Options, name string) { o.FUSE.NoACL = name == "noacl" })},
+	{honoured, "lock nolock", "A mount takes [locks](mounting.md#locks) on the server (the default with version 4), or " +
+		"keeps them on this machine. `lock` makes version 4 the default, and is refused with `vers=3`", "",
+		toggle(setLocking)},
+	{honoured, "local_lock=all local_lock=flock local_lock=posix local_lock=none", "The kinds of lock that stay on this " +
+		"machine: both, those of `flock`, those of `fcntl`, or neither (the default). `lock` and `nolock` override it", "",
+		setLocalLock},
 	{honoured, "allow_other",
 		"Every user may use the mount, each with their own credentials. By default only its owner may", "",
 		toggle(func(o *Options, _ string) { o.FUSE.AllowOther = true })},
@@ -146,7 +151,6 @@ var rules = []rule{
 	{refused, "sec=FLAVORS", "there is no Kerberos, only sec=sys and sec=none", "sec", nil},
 	{refused, "xprtsec=POLICY cert_serial=N privkey_serial=N", "there is no TLS, so traffic would go in the clear",
 		"xprtsec", nil},
-	{refused, "lock", "there is no lock manager, so other clients would not see a lock", "lock", nil},
 	{refused, "nosymfollow", "symbolic links in a path are followed", "symfollow", nil},
 	{refused, "context=LABEL fscontext=LABEL defcontext=LABEL rootcontext=LABEL",
 		"SELinux labels are not applied", "", nil},
@@ -159,8 +163,6 @@ var rules = []rule{
 	{harmless, "write=lazy write=eager write=wait alignwrite noalignwrite", "They tune the kernel's writeback", "", nil},
 	{harmless, "pconnect=N mdconnect=N noextend", "They tune a vendor's kernel client", "", nil},
 	{harmless, "rdirplus nordirplus rdirplus=none rdirplus=force", "READDIRPLUS is used if the server has it", "", nil},
-	{harmless, "local_lock=all local_lock=flock local_lock=posix local_lock=none",
-		"`nolock` overrides it, and always holds", "", nil},
 	{harmless, "intr nointr posix noposix bsize=N namlen=N", "Obsolete, or for NFS version 2", "", nil},
 	{harmless, "clientaddr=HOST migration nomigration max_connect=N trunkdiscovery notrunkdiscovery",
 		"They tune callbacks, migration and trunking in the kernel's version 4 client", "", nil},
@@ -265,6 +267,18 @@ func setCacheTime(o *Options, name, value string) error {
 func setLookupCache(o *Options, _, value string) error {
 	modes := map[string]LookupCache{"pos": LookupPositive, "positive": LookupPositive, "none": LookupNone}
 	o.FUSE.LookupCache = modes[value]
+	return nil
+}
+
+func setLocking(o *Options, name string) {
+	o.FUSE.Locking = LockingOnServer
+	if name == "nolock" {
+		o.FUSE.Locking = LockingLocal
+	}
+}
+
+func setLocalLock(o *Options, _, value string) error {
+	o.FUSE.LocalLock = map[string]LocalLock{"all": LocalLockAll, "flock": LocalLockFlock, "posix": LocalLockPOSIX}[value]
 	return nil
 }
 

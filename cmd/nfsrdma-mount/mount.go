@@ -25,7 +25,8 @@ const (
 ready, and serves it in the background until umount, fusermount3 -u or SIGTERM.
 Linked as /sbin/mount.nfsrdma, it is the helper for "mount -t nfsrdma" and fstab.
 
-Locks are local to this machine, as with nolock: other clients do not see them.
+Locks are local to this machine with NFS version 3. With vers=4 they are taken
+on the server, so that other clients see them.
 
 The commands other than stats need no mount, and no FUSE.`
 )
@@ -195,6 +196,7 @@ func (r mountRequest) config(ctx context.Context, client *nfs.Client, logger *sl
 		Logger:     logger,
 	}
 	config.FileMin, config.FileMax, config.DirMin, config.DirMax = o.CacheTimes()
+	config.LocalFlock, config.LocalFcntl = o.LocalLocks()
 	return config
 }
 

@@ -27,7 +27,7 @@ func TestMountMistakesGetOneLineAndTheStatusOfMount(t *testing.T) {
 		". -z":                   {1, "unknown shorthand flag"},
 		". -o vers=4.0":          {1, `"vers=4.0": not supported`},
 		". -o rszie=1":           {1, "did you mean rsize?"},
-		". -o lock":              {1, `"lock": not supported`},
+		". -o lock,vers=3":       {1, "vers=4"},
 		". -s -o sec=krb5":       {1, "no Kerberos"},
 		". -o allow_other,uid=0": {1, "cannot go with uid="},
 		"missing":                {32, "mount point 'missing' does not exist"},

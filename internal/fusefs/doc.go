@@ -26,5 +26,6 @@
 //
 // # Locks
 //
-// The kernel keeps them. Other machines do not see them.
+// The kernel keeps the kinds that [Config] calls local, and passes the others to a table here. With version 4 they are
+// then taken on the server too. Taking one drops what is cached of the file, and releasing one writes back first.
 package fusefs

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -32,6 +33,9 @@ type fileSystem struct {
 	version4  bool // The server has opens, its own kind of ACL, and times of 64 bits.
 	hasACLs   bool // The server speaks NFSACL, and the mount may use it.
 
+	serverLocks bool        // Locks of at least one kind are taken on the server.
+	hasLocked   atomic.Bool // A program has asked for a lock that is kept here alone.
+
 	noXattrs sync.Map // by fsid, the refusal of a file system that has no extended attributes
 
 	procs         *procFS
@@ -51,6 +55,8 @@ type fileSystem struct {
 	listings map[uint64]*listing
 	hidden   map[nfs.Name]hiddenName
 	retries  map[uint32]instant // when the server said ESTALE to each thread, if that was lately
+	// lockWaiters are the requests that wait for a lock that is held on this mount.
+	lockWaiters map[*lockRequest]struct{}
 	// rootIsRoot records that the server has been seen not to squash root.
 	rootIsRoot bool
 	actsAs     map[uint32]uint32 // for a user, the other user whom the server made the owner of their last new file
@@ -64,11 +70,12 @@ func newFileSystem(client *nfs.Client, config Config) (*fileSystem, error) {
 		RawFileSystem: fuse.NewDefaultRawFileSystem(),
 		config:        config, client: client, handles: client.Handles(),
 		owner: uint32(os.Geteuid()), blockSize: uint32(writeSize), clock: metacache.NewClock(),
-		files: map[uint64]*file{}, listings: map[uint64]*listing{},
+		files: map[uint64]*file{}, listings: map[uint64]*listing{}, lockWaiters: map[*lockRequest]struct{}{},
 		hidden: map[nfs.Name]hiddenName{}, retries: map[uint32]instant{}, actsAs: map[uint32]uint32{},
 		shared: config.AllowOther || config.PerCaller, procs: newProcFS(), version4: client.Version() != nfs.Version3,
 	}
 	fs.handles = fs.handles.ObserveAttrs(fs.absorbSeen)
+	fs.serverLocks = fs.version4 && (!config.LocalFlock || !config.LocalFcntl)
 	fs.cache = fs.newCache()
 	// Under sec=none there is no identity to carry.
 	fs.config.PerCaller = config.PerCaller && client.Credential(context.Background()).Flavor() == rpc.FlavorSys

@@ -125,7 +125,10 @@ func (fs *fileSystem) endOf(ctx context.Context, n *node) (_ int64, err error) {
 
 // Flush is the close half of close-to-open, and the last chance to report a failed write.
 func (fs *fileSystem) Flush(cancel <-chan struct{}, in *fuse.FlushIn) fuse.Status {
-	return fs.serveFile(cancel, &in.InHeader, in.Fh, fs.flush)
+	return fs.serveFile(cancel, &in.InHeader, in.Fh, func(ctx context.Context, f *file) error {
+		defer fs.endProcessLocks(ctx, f, in.LockOwner)
+		return fs.flush(ctx, f)
+	})
 }
 
 func (fs *fileSystem) Fsync(cancel <-chan struct{}, in *fuse.FsyncIn) fuse.Status {

@@ -26,6 +26,7 @@ type node struct {
 	dentries dentries
 	acl      aclCache
 	listed   cachedListing
+	locks    lockTable
 
 	// mayHaveMoved is set when another client changes the file, as a rename does, until it is found by name again.
 	mayHaveMoved bool

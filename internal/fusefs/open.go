@@ -28,6 +28,7 @@ type file struct {
 	credential         rpc.Credential
 	readable, writable bool
 	uncached           bool // Its reads and writes go past the kernel's pages.
+	closing            closeState
 	writeState
 }
 
@@ -86,9 +87,10 @@ func (fs *fileSystem) open(ctx context.Context, n *node, pid, flags uint32, out 
 	return err
 }
 
-// needsServerOpen reports whether to send OPEN. Under nocto a reader does without, if the cache can answer for it.
+// needsServerOpen reports whether to send OPEN. Under nocto a reader does without, if the cache can answer for it and
+// no lock could need the open.
 func (fs *fileSystem) needsServerOpen(ctx context.Context, n *node, flags uint32) bool {
-	if !fs.version4 || !fs.config.NoCloseToOpen || flags&syscall.O_ACCMODE != syscall.O_RDONLY {
+	if !fs.version4 || fs.serverLocks || !fs.config.NoCloseToOpen || flags&syscall.O_ACCMODE != syscall.O_RDONLY {
 		return fs.version4
 	}
 	rights, cached := fs.cachedRights(ctx, n)
@@ -201,8 +203,10 @@ func (fs *fileSystem) register(ctx context.Context, n *node, serverOpen *nfs.Fil
 	if f.uncached {
 		out.OpenFlags |= fuse.FOPEN_DIRECT_IO
 	}
-	if !f.writable {
+	// Only locks need to know when a reader closes. Most mounts of version 3 never see one, and save the request.
+	if !f.writable && !fs.serverLocks && !fs.hasLocked.Load() {
 		out.OpenFlags |= fuse.FOPEN_NOFLUSH
+		f.closing.unreported = true
 	}
 	n.opens++
 	n.files = append(n.files, f)
@@ -225,10 +229,11 @@ func (n *node) withSize() nfs.Node {
 	return nfs.Node{Handle: n.Handle, Attr: attr}
 }
 
-// Release flushes what was written through a mapping, or by a program that was killed. Nobody is left to tell of a
-// failure.
+// Release ends the locks of an open, and flushes what was written through a mapping, or by a program that was killed.
+// Nobody is left to tell of a failure.
 func (fs *fileSystem) Release(cancel <-chan struct{}, in *fuse.ReleaseIn) {
 	fs.serveFile(cancel, &in.InHeader, in.Fh, func(ctx context.Context, f *file) error {
+		fs.endOpenLocks(f)
 		repeated, err := fs.flushOnce(ctx, f)
 		// If the mount is ending, the file stays open, so that the last flush waits for its data.
 		if ctx.Err() == nil {

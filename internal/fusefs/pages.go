@@ -100,10 +100,15 @@ func (fs *fileSystem) withholdsMtime(n *node) bool {
 	return n.pages.filled && n.pages.wroteAt > 0 && inUse && !hasViews && !n.pages.mtime.Equal(n.Attr.Mtime)
 }
 
+// mayBeMapped reports whether the kernel may have dirty pages of n. The caller holds fs.mu.
+func (n *node) mayBeMapped() bool {
+	return n.pages.filled && slices.ContainsFunc(n.files, (*file).mappable)
+}
+
 // flushMappings makes the kernel send what programs have written to n through mappings, before the given change.
 func (fs *fileSystem) flushMappings(ctx context.Context, n *node, change nfs.Change, request uint64) error {
 	fs.mu.Lock()
-	mapped := n.pages.filled && slices.ContainsFunc(n.files, (*file).mappable)
+	mapped := n.mayBeMapped()
 	if mapped {
 		n.pages.change, n.pages.changeID = change, 0
 	}

@@ -50,7 +50,7 @@ func didNotRun(err error) bool {
 // socket or an adapter, and would mislead a program that is using a file.
 var localErrnos = []syscall.Errno{
 	syscall.EACCES, syscall.EBADF, syscall.EFBIG, syscall.EINVAL, syscall.ENAMETOOLONG, syscall.ENOENT,
-	syscall.ENOSPC, syscall.EOVERFLOW, syscall.EROFS, syscall.ESTALE,
+	syscall.ENOLCK, syscall.ENOSPC, syscall.EOVERFLOW, syscall.EROFS, syscall.ESTALE,
 }
 
 // status turns err into the kernel's terms.
@@ -66,7 +66,12 @@ func (fs *fileSystem) status(err error) fuse.Status {
 		fs.mu.Unlock()
 	}
 	_, unwelcome := errors.AsType[*rpc.AuthError](err)
+	answer, aboutLock := errors.AsType[lockError](err)
 	switch {
+	case aboutLock:
+		return fuse.Status(answer.Errno)
+	case errors.Is(err, nfs.ErrLockLost): // The client has logged the loss.
+		return fuse.EIO
 	case unwelcome:
 		return fuse.EACCES
 	case isRefusal(err), slices.Contains(localErrnos, errno):

@@ -44,6 +44,8 @@ type Config struct {
 	NoCloseToOpen bool
 	// NoACL leaves the NFSACL protocol unused.
 	NoACL bool
+	// LocalFlock and LocalFcntl leave that kind of lock to the kernel, so that the server never learns of it.
+	LocalFlock, LocalFcntl bool
 	// Attributes are cached for the least time at first, and for up to the most while they do not change.
 	FileMin, FileMax, DirMin, DirMax time.Duration
 	LookupCache                      LookupCache
@@ -138,9 +140,16 @@ func (fs *fileSystem) mountOptions() *fuse.MountOptions {
 		Name: subtype, FsName: c.Source, AllowOther: c.AllowOther,
 		MaxWrite: maxRequest, MaxBackground: maxBackground,
 		EnableSymlinkCaching: true,
+		EnableLocks:          true,
 		EnableAcl:            fs.shared,
 		DisableSplice:        true, // The data is in memory already.
 		Logger:               slog.NewLogLogger(c.Logger.Handler(), slog.LevelDebug),
+	}
+	if c.LocalFlock {
+		o.DisabledCapabilities |= fuse.CAP_FLOCK_LOCKS
+	}
+	if c.LocalFcntl {
+		o.DisabledCapabilities |= fuse.CAP_POSIX_LOCKS
 	}
 	for name, set := range map[string]bool{
 		"ro": c.ReadOnly, "suid": c.Suid, "dev": c.Dev, "noexec": c.NoExec, "default_permissions": fs.shared,
