@@ -24,4 +24,10 @@
 // Each try of a call takes a live connection, on any of the paths given to [DialPaths]. A connection that gives no reply
 // for a second is probed with NULL, and ended if that goes unanswered for two more while another answers. With several
 // paths, lost connections are replaced without waiting for a call.
+//
+// # Calls from the server
+//
+// With [Config.Backchannel] the server may make calls on the same connections (RFC 8167). They have credits, buffers and
+// queue entries of their own, so neither direction waits for the other. They travel inline: one that has chunks, or whose
+// reply would need one, is answered with ERR_CHUNK. Lost connections are then replaced without waiting for a call too.
 package xprt

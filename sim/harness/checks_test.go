@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
 	"github.com/nfsrdma/nfsrdma/rpc"
 	"github.com/nfsrdma/nfsrdma/rpcrdma"
 	"github.com/nfsrdma/nfsrdma/sim/harness"
@@ -47,6 +48,21 @@ func (r rogue) call(procedure uint32, header rpcrdma.Header) {
 	synctest.Wait()
 }
 
+// answer sends a reply in the reverse direction, whose RPC message has the given words.
+func (r rogue) answer(header rpcrdma.Header, words ...uint32) {
+	message, err := header.Append(nil)
+	require.NoError(r.t, err)
+	r.Post(verbs.SendRequest{Op: verbs.OpSend, Local: r.Register(xdr.AppendWords(message, words...), 0).Local()})
+	synctest.Wait()
+}
+
+// greeted makes the call that opens a connection.
+func (r rogue) greeted() rogue {
+	r = r.dial()
+	r.call(0, rpcrdma.Header{})
+	return r
+}
+
 func (r rogue) expose(size int, access verbs.Access) rpcrdma.Chunk {
 	s := r.Register(make([]byte, size), access).Remote()
 	return rpcrdma.Chunk{{Handle: uint32(s.Key), Length: 100, Offset: s.Addr}}
@@ -61,6 +77,15 @@ func (r rogue) opened() rogue {
 
 // misconduct is a way to fail each check, by the words that the check uses.
 var misconduct = map[string]func(rogue){
+	"answers no callback":        func(r rogue) { r.greeted().answer(rpcrdma.Header{Credits: 1}, 0, 1, 0, 0, 0, 0) },
+	"grants no credit":           func(r rogue) { r.greeted().answer(rpcrdma.Header{}, 0, 1, 0, 0, 0, 0) },
+	"no RPC reply with that XID": func(r rogue) { r.greeted().answer(rpcrdma.Header{XID: 1, Credits: 1}, 0, 1, 0, 0, 0, 0) },
+	"has a chunk": func(r rogue) {
+		r.greeted().answer(rpcrdma.Header{Credits: 1, Reply: rpcrdma.Chunk{{Length: 4}}}, 0, 1, 0, 0, 0, 0)
+	},
+	"other than ERR_CHUNK": func(r rogue) {
+		r.greeted().answer(rpcrdma.Header{Version: 1, Credits: 1, Proc: rpcrdma.ProcError, Error: rpcrdma.Error{Code: rpcrdma.CodeVers}})
+	},
 	"is not NULL": func(r rogue) { r.dial().call(1, rpcrdma.Header{}) },
 	"with 1 calls unanswered and 1 credits": func(r rogue) {
 		r.h.Inject(harness.DropReply(), harness.Trigger{Procedure: "NULL"})

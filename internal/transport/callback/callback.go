@@ -5,6 +5,7 @@ package callback
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -14,9 +15,9 @@ import (
 
 const defaultCredits, maxCredits = 2, 64
 
-// ErrOverCredits ends a connection, as it does in Linux. Waiting for a credit would hold up the replies behind the call,
+// ErrOverCredits ends a connection. Waiting for a credit would hold up the replies behind the call,
 // and dropping the call would leave the server waiting for its answer.
-var ErrOverCredits = fmt.Errorf("%w: the server made more callbacks than it has credits for", rpc.ErrProtocol)
+var ErrOverCredits = errors.New("the server made more callbacks than it has credits for")
 
 // A Service runs the handlers of one transport. They may outlive their connection, so that one which waits for a call of
 // its own does not hold up the reconnect which that call needs.

@@ -122,10 +122,11 @@ func TestResetWhileALoneCallerPolls(t *testing.T) {
 			defer server.Close()
 			message := make([]byte, record.MarkSize+8)
 			_, _ = io.ReadFull(server, message) // The calls show any failure.
+			message[len(message)-1] = 1         // The msg_type of a reply.
 			_, _ = server.Write(message)
 			_, _ = io.ReadFull(server, message)
 		}()
-		c := newConn(client)
+		c := newConn(client, nil)
 		require.NoError(t, call(c, 1))
 		require.ErrorIs(t, call(c, 2), redial.ErrInterrupted)
 		require.NoError(t, c.Close())

@@ -22,6 +22,7 @@ type recordReader struct {
 	*record.Reader
 	word     [wordSize]byte             // word is scratch space, kept here so that it is allocated once.
 	start    [rpcmsg.DirectionSize]byte // start holds the first bytes of the current record.
+	isCall   bool                       // isCall says that the current record is a call from the server.
 	tooShort bool                       // tooShort says that the current record ended before its XID did.
 }
 
@@ -29,14 +30,15 @@ func newRecordReader(stream io.Reader) *recordReader {
 	return &recordReader{Reader: record.NewReader(stream, maxRecord)}
 }
 
-// begin drops what is left of the current record, and reads the XID of the next. It only looks at the direction.
-func (r *recordReader) begin() (xid uint32, isCall bool) {
+// begin drops what is left of the current record, and reads the XID of the next.
+func (r *recordReader) begin() (xid uint32) {
 	r.Next()
 	n := r.Fill(r.start[:])
 	if r.tooShort = n < wordSize; !r.tooShort {
 		r.Unread(r.start[wordSize:n])
 	}
-	return binary.BigEndian.Uint32(r.start[:]), rpcmsg.IsCall(r.start[:n])
+	r.isCall = rpcmsg.IsCall(r.start[:n])
+	return binary.BigEndian.Uint32(r.start[:])
 }
 
 // failure returns the reason why the stream cannot be read any further, or nil.
@@ -65,11 +67,11 @@ func (c *conn) readReplies() error {
 
 // readRecord hands the next reply to its call, or takes a callback. An error must end the connection.
 func (c *conn) readRecord(r *recordReader) error {
-	xid, isCall := r.begin()
+	xid := r.begin()
 	if err := r.failure(); err != nil {
 		return err
 	}
-	if isCall {
+	if r.isCall {
 		return c.readCallback(r, xid)
 	}
 	s := c.claim(xid)

@@ -36,7 +36,7 @@ func TestCancellingTheCallerThatTriggeredAReconnectFailsNoOther(t *testing.T) {
 		if err != nil {
 			return nil, err
 		}
-		return newConn(socket), nil
+		return newConn(socket, nil), nil
 	}
 	transport, err := redial.Dial(t.Context(), redial.Config{Dial: dial, Paths: []rpc.Path{{Server: address}}})
 	require.NoError(t, err)
