@@ -36,11 +36,12 @@ const (
 type trust int
 
 const (
-	trustNothing trust = iota
-	trustDirs          // the directories and links on the way to a path's last name, and rights
-	trustLastDir       // the last name too, if it is one of those
-	trustAttrs         // every name, present or missing, and attributes within their lifetime
-	trustNames         // names whose attributes have expired too, for a caller that checks them against a reply
+	trustNothing   trust = iota
+	trustDelegated       // the name of a file that is delegated
+	trustDirs            // the directories and links on the way to a path's last name, and rights
+	trustLastDir         // the last name too, if it is one of those
+	trustAttrs           // every name, present or missing, and attributes within their lifetime
+	trustNames           // names whose attributes have expired too, for a caller that checks them against a reply
 )
 
 type cachedFile = metacache.File[Handle]
@@ -258,7 +259,7 @@ func (p cachingProtocol) cachedName(ctx context.Context, name Name) (node Node, 
 	switch attr, held := p.delegated(ctx, child.Handle); {
 	case held && child.KeepsName() && attr.Change == child.Attr.Change && attr.Nlink == 1:
 		return Node{child.Handle, attr}, true
-	case !child.KeepsName(), p.trust < trustNames && !describes(child),
+	case p.trust == trustDelegated, !child.KeepsName(), p.trust < trustNames && !describes(child),
 		p.trust < trustAttrs && child.Attr.Mode&(fs.ModeDir|fs.ModeSymlink) == 0:
 		return Node{}, false
 	}

@@ -14,7 +14,7 @@
 // and [Client.OpenEntry] avoid that walk.
 // With [Config.Cache], Stat, Lstat and Readlink, and the directories and links on
 // the way to any file, may be as old as the cache's lifetimes. An open, a ReadFile or a change still checks the file
-// itself with the server. Listings and [Handles] always ask the server, rights are kept for each credential, and the
+// itself with the server. Listings and [Handles] never use the cache, rights are kept for each credential, and the
 // client's own changes show at once. The cache holds up to 131,072 files and no data, and starts again when it is full.
 //
 // # Handles
@@ -40,6 +40,12 @@
 // nil from one of them means that the data is safe. Another client sees the data from then on; this one, at once.
 //
 // A file that is removed while it is open gives ESTALE, unless a server of version 4 keeps it until it is closed.
+//
+// # Locks and delegations
+//
+// With version 4, [File.Lock] takes a byte-range lock on the server, and a lock that the server takes away fails I/O with
+// [ErrLockLost]. With [Config.Callbacks] the client also holds up to 8192 read delegations, under which it opens, closes and
+// describes a file without a call, and yet sees another client's change at once.
 //
 // # Limits
 //

@@ -10,7 +10,8 @@ import (
 
 // ErrLockLost means that the server has taken a lock away, usually because it did not hear from this client for a whole
 // lease. Each File through which the owner locked then fails to read, write or lock, until the owner has unlocked
-// everything. Data that had not reached the server never does. The error matches [syscall.EIO].
+// everything. Data that had not reached the server never does, and like any failed write that fails its File for good.
+// The error matches [syscall.EIO].
 var ErrLockLost = nfs4client.ErrLockLost
 
 // A LockOwner holds locks on one file through any of the Files of one Client that are open on it, as a process does with

@@ -55,7 +55,7 @@ type walker struct {
 	links   int
 }
 
-// walk resolves a path for a call that opens or changes what it finds, so it asks the server for the last name.
+// walk resolves a path for a call that opens or changes what it finds, so only a delegation spares it asking for the last name.
 func (c *Client) walk(ctx context.Context, path string, step lastStep) (place, error) {
 	return c.walkTrusting(ctx, path, step, trustDirs)
 }
@@ -69,7 +69,7 @@ func (c *Client) walkTrusting(ctx context.Context, path string, step lastStep, t
 	}
 	w := walker{handles: c.trusting(t), dirs: []Node{{Handle: c.root, Attr: Attr{Mode: searchBits}}}, rest: path}
 	if w.forLast = w.handles; t == trustDirs {
-		w.forLast = c.Handles()
+		w.forLast = c.trusting(trustDelegated)
 	}
 	for w.rest != "" {
 		if at, done, err := w.advance(ctx, step); done || err != nil {

@@ -2,6 +2,7 @@ package nfs4client
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -84,7 +85,10 @@ func (c *Client) bind(ctx context.Context, conn rpc.Connection) {
 	if s := c.session.Load(); s != nil && s.hasBackchannel {
 		// Once a connection has carried a call of the session, Linux takes no other direction.
 		args := nfs4.BindConn{Session: s.id, Direction: nfs4.ForeOrBoth}
-		_ = c.callAloneBy(ctx, conn.RoundTrip, nfs4.OpBindConn, args.Code, new(nfs4.BindConn).Code)
+		err := c.callAloneBy(ctx, conn.RoundTrip, nfs4.OpBindConn, args.Code, new(nfs4.BindConn).Code)
+		if errors.Is(err, nfs4.ErrBadSession) && !c.closing.Load() { // The server may have restarted, and its grace period is running.
+			c.spawn(func() { _ = c.renew(c.background) })
+		}
 	}
 }
 

@@ -75,7 +75,12 @@ func (o *Open) Unlock(ctx context.Context, owner *LockOwner, r rangelock.Range) 
 	if err := o.client.confirmLease(ctx); err != nil {
 		return err
 	}
-	return w.inTurn(ctx, o, func(timeouts chan<- error) (undo func(), _ error) { return nil, w.unlock(timeouts, r) })
+	return w.inTurn(ctx, o, func(timeouts chan<- error) (undo func(), _ error) {
+		if !w.mayUse(o) {
+			return nil, errOtherFile
+		}
+		return nil, w.unlock(timeouts, r)
+	})
 }
 
 // HoldsLocks reports whether the owner has any lock, lost or not.
@@ -101,10 +106,12 @@ func (o *Open) TestLock(ctx context.Context, owner *LockOwner, l rangelock.Lock)
 	}
 	var denied nfs4.LockDenied
 	x.results.Uint64() // The operation and its status.
-	denied.Code(&x.coder)
+	if denied.Code(&x.coder); x.results.Err() != nil {
+		return rangelock.Lock{}, false, protocolError(nfs4.OpLockT, x.results.Err().Error())
+	}
 	last, valid := denied.Range.Last()
-	if x.results.Err() != nil || !valid {
-		return rangelock.Lock{}, false, protocolError(nfs4.OpLockT, "the lock that is in the way is malformed")
+	if !valid { // Ganesha gives such a length for a lock that reaches to the end.
+		last = rangelock.Whole.Last
 	}
 	return rangelock.Lock{Range: rangelock.Range{First: denied.Range.Offset, Last: last}, Exclusive: denied.Type.Exclusive()}, true, nil
 }

@@ -102,8 +102,18 @@ func (w *LockOwner) inTurn(ctx context.Context, o *Open, request func(timeouts c
 	}
 }
 
+// mayUse reports whether o is open on the file of the owner's locks, if it has any.
+func (w *LockOwner) mayUse(o *Open) bool {
+	w.client.mu.Lock()
+	defer w.client.mu.Unlock()
+	return w.anchor == nil || w.anchor.handle == o.handle
+}
+
 // join notes that a lock is to be taken through o, and returns what the owner holds so far.
 func (w *LockOwner) join(o *Open) (rangelock.Set, error) {
+	if !w.mayUse(o) {
+		return nil, errOtherFile
+	}
 	c := w.client
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -115,8 +125,6 @@ func (w *LockOwner) join(o *Open) (rangelock.Set, error) {
 	case w.anchor == nil:
 		w.anchor = o
 		w.active.Store(true)
-	case w.anchor.handle != o.handle:
-		return nil, errOtherFile
 	}
 	w.opens = slices.DeleteFunc(w.opens, func(other *Open) bool { return other.released && other != w.anchor })
 	if !w.lost && !slices.Contains(w.opens, o) {
@@ -173,10 +181,8 @@ func (w *LockOwner) lose(state *openState) {
 	if w.state != state || state == nil {
 		return
 	}
-	if len(w.held) > 0 {
-		c.config.Logger.Warn("the server has taken a lock away; I/O under it fails until it is unlocked or its file is closed",
-			"handle", fmt.Sprintf("%x", w.anchor.handle))
-	}
+	c.config.Logger.Warn("the server has taken a lock away; I/O under it fails until it is unlocked or its file is closed",
+		"handle", fmt.Sprintf("%x", w.anchor.handle))
 	// Under a new name, no later lock can meet the release of what is left of these.
 	w.lost, w.state, w.name.Owner = true, nil, c.newOwnerName()
 	w.publish()
@@ -376,7 +382,7 @@ func (w *LockOwner) reclaimIn(s *session) error {
 	open := anchor.state.Load()
 	var state *openState
 	var err error
-	if open.epoch != s.epoch && len(held) > 0 {
+	if open.epoch != s.epoch { // This also tells an unlock that is under way, whose range is no longer in held.
 		err = nfs4.ErrNoGrace
 	}
 	for i := 0; i < len(held) && err == nil; i++ {
