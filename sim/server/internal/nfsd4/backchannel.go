@@ -31,9 +31,7 @@ func (s *session) bind(conn svc.Conn, direction nfs4.Direction) *binding {
 		}
 	}
 	b := &binding{conn, direction}
-	if conn != nil {
-		s.bindings = append(slices.DeleteFunc(s.bindings, (*binding).ended), b)
-	}
+	s.bindings = append(slices.DeleteFunc(s.bindings, (*binding).ended), b)
 	return b
 }
 

@@ -48,8 +48,12 @@ type peer struct {
 	uid, minor uint32
 	id         nfs4.ClientID
 	granted    nfs4.Channel
-	// last is the SEQUENCE of the last call.
-	last nfs4.SequenceArgs
+	conn       *conn
+	// last is the SEQUENCE of the last call, and flags those of its result.
+	last  nfs4.SequenceArgs
+	flags uint32
+	// denied is the last lock that was in the way.
+	denied nfs4.LockDenied
 }
 
 func newPeer(t testing.TB, s *Server, owner string) *peer {
@@ -80,6 +84,10 @@ func (p *peer) serve(args []byte) ([]byte, error) {
 	procedure := rpc.Procedure{Program: nfs4.Program, Version: nfs4.Version, Number: nfs4.ProcCompound}
 	c := svc.NewCall(p.Context(), "client:1")
 	defer c.Release()
+	if p.conn == nil {
+		p.conn = newConn()
+	}
+	c.Conn = p.conn
 	require.True(p, d.Serve(c, append(rpc.AppendCall(nil, procedure, rpc.AuthSys{UID: p.uid}.Credential()), args...)))
 	head, tail := c.Split()
 	reply := slices.Clone(head)
@@ -111,7 +119,10 @@ func (p *peer) expectRaw(want nfs4.Status, ops ...op) int {
 	require.Equal(p, uint32(want), uint32(r.Status), "after %d results", r.Count)
 	for _, o := range ops[:r.Count] {
 		d.Uint32()
-		if ok := d.Uint32() == 0; o.result != nil && (ok || o.number == nfs4.OpSetattr) {
+		switch status := nfs4.Status(d.Uint32()); {
+		case status == nfs4.ErrDenied:
+			p.denied.Code(&in)
+		case o.result != nil && (status == nfs4.OK || o.number == nfs4.OpSetattr):
 			o.result.Code(&in)
 		}
 	}
@@ -123,7 +134,9 @@ func (p *peer) expectRaw(want nfs4.Status, ops ...op) int {
 // again sends ops with the last SEQUENCE.
 func (p *peer) again(want nfs4.Status, ops ...op) int {
 	p.Helper()
-	return p.expectRaw(want, append([]op{{nfs4.OpSequence, &p.last, new(nfs4.SequenceRes)}}, ops...)...)
+	var r nfs4.SequenceRes
+	defer func() { p.flags = r.Flags }()
+	return p.expectRaw(want, append([]op{{nfs4.OpSequence, &p.last, &r}}, ops...)...)
 }
 
 func (p *peer) expect(want nfs4.Status, ops ...op) int {
