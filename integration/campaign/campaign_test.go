@@ -95,6 +95,9 @@ func (c *campaign) tally(r *run) {
 	if r.version4() {
 		c.reached[cancelledOpen] += int(r.cancelledOpens.Load())
 	}
+	c.reached[addition] += int(r.additions.Load())
+	c.reached[lostLock] += int(r.lostLocks.Load())
+	c.reached[cancelledLock] += int(r.cancelledLocks.Load())
 	c.reached[failedCall] += int(r.failures.Load())
 	for _, cause := range r.excused {
 		c.reached[refusedRerun+string(cause)]++
@@ -117,6 +120,10 @@ func (c *campaign) tallyServers(r *run, nodes []*harness.Node) {
 		stats := node.Stats()
 		c.reached[immediateCall] += int(stats.ImmediateCalls)
 		c.reached[replayedCall] += int(stats.Replays)
+		c.reached[delegation] += int(stats.Delegated)
+		for name, n := range stats.Callbacks {
+			c.reached[name] += int(n)
+		}
 		writers += int(min(stats.NFS["WRITE"], 1))
 	}
 	if writers > 1 {
@@ -142,6 +149,10 @@ func (c *campaign) tallyAdapters(r *run, h *harness.Harness) {
 const (
 	cancelledRead     = "a read that was cancelled"
 	cancelledOpen     = "an open of version 4 that was cancelled"
+	cancelledLock     = "a lock that was cancelled"
+	addition          = "an addition under a lock"
+	lostLock          = "a lock that was lost"
+	delegation        = "a delegation"
 	replayedCall      = "a call that a session's slot answered"
 	failedCall        = "a call that a lie failed"
 	immediateCall     = "a call that the server answered on its completion path"
@@ -155,9 +166,9 @@ const (
 // goals lists what a full campaign must reach.
 func goals() []string {
 	all := []string{cancelledRead, failedCall, refusedPin, refusedQueue, invalidatedWindow, boundedStalls}
-	all = append(all, cancelledOpen, replayedCall, harness.ExpireLease().String())
+	all = append(all, cancelledOpen, replayedCall, addition, lostLock, cancelledLock, delegation, "CB_RECALL", "CB_NOTIFY_LOCK")
 	faults := slices.Concat(harness.Survivable(), lies, []harness.Fault{harness.DelayHandshake(slowHandshake)})
-	for _, fault := range slices.Concat(faults, pathFaults(harness.InProcess, 2)) {
+	for _, fault := range slices.Concat(faults, callbackFaults, revocations, pathFaults(harness.InProcess, 2)) {
 		all = append(all, fault.String())
 	}
 	for _, cause := range []harness.RerunCause{harness.OtherNode, harness.Rebooted} {

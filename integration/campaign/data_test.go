@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"runtime"
 	"slices"
 	"sync"
@@ -174,8 +175,8 @@ func (w *worker) writeTo(f *file) error {
 }
 
 // cancelSoon cancels after some turns of the scheduler, or after some time, which in synctest means during a fault.
-func (w *worker) cancelSoon(cancel context.CancelFunc) (wait func()) {
-	turns, delay := w.random.IntN(1<<w.random.IntN(8)), pick(w.random, 0, 0, 0, 200*time.Microsecond)
+func cancelSoon(r *rand.Rand, cancel context.CancelFunc) (wait func()) {
+	turns, delay := r.IntN(1<<r.IntN(8)), pick(r, 0, 0, 0, 200*time.Microsecond)
 	var cancelling sync.WaitGroup
 	cancelling.Go(func() {
 		time.Sleep(delay)
@@ -196,7 +197,7 @@ func (w *worker) cancelRead(f *file) error {
 	}
 	offset, n := w.place(len(f.data) / 2)
 	err = w.get(f, "cancelled ReadAt", offset, n, func(p []byte) (int, error) {
-		defer w.cancelSoon(cancel)()
+		defer cancelSoon(w.random, cancel)()
 		return reader.ReadAt(p, int64(f.base+offset))
 	})
 	if errors.Is(err, context.Canceled) {

@@ -23,8 +23,9 @@ const realPatience, fakePatience = time.Minute, 24 * time.Hour
 // A run is one playing of a scenario.
 type run struct {
 	*scenario
-	harness                             atomic.Pointer[harness.Harness]
-	cancelled, cancelledOpens, failures atomic.Int32
+	harness                              atomic.Pointer[harness.Harness]
+	cancelled, cancelledOpens, failures  atomic.Int32
+	additions, lostLocks, cancelledLocks atomic.Int32
 
 	mu sync.Mutex
 	// excused holds the causes of the harness's Reruns that have excused a refusal, by their index.
@@ -62,15 +63,19 @@ func (r *run) play(t *testing.T) {
 	for i := range workers {
 		workers[i] = newWorker(t.Context(), r, i)
 	}
+	sharing := newSharing(t, r)
 	h.Chaos(r.chaos)
+	wait := sharing.begin(t)
 	together(t, workers, (*worker).work)
+	wait()
 	h.Chaos(harness.Chaos{})
 	if !t.Failed() {
-		r.checkOpens(t)
+		r.checkState(t)
 		for _, node := range h.Nodes {
 			node.Reboot()
 		}
 		together(t, workers, (*worker).audit)
+		sharing.audit(t)
 	}
 }
 

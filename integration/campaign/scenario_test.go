@@ -14,7 +14,7 @@ import (
 	"github.com/nfsrdma/nfsrdma/sim/server"
 )
 
-const kib = 1 << 10
+const kib, fewRegions = 1 << 10, 16
 
 type profile struct {
 	name string
@@ -29,7 +29,7 @@ var profiles = []profile{
 	{"REGISTER only", hca.RegisterOnly, nil},
 	{"short page list", hca.FRMROnly, func(p *hca.Profile) { p.MaxPages = 4 }},
 	{"gaps", hca.FRMROnly, func(p *hca.Profile) { p.Gaps, p.MaxPages = true, 16 }},
-	{"few regions", hca.FRMROnly, func(p *hca.Profile) { p.MaxFastRegions = 16 }},
+	{"few regions", hca.FRMROnly, func(p *hca.Profile) { p.MaxFastRegions = fewRegions }},
 	{"short send queue", hca.BothModes, func(p *hca.Profile) { p.MaxSendDepth = 16 }},
 	{"pin limit", hca.BothModes, func(p *hca.Profile) { p.MaxPinned = 512 * kib }},
 	{"rounded queues", hca.BothModes, func(p *hca.Profile) { p.RoundQueues = true }},
@@ -83,6 +83,9 @@ type scenario struct {
 	unpinnable bool
 	// Each of the workers takes so many steps, on files of at most span bytes.
 	workers, steps, span int
+	// The sharers take as many steps, on so many clients. prompt says that no fault keeps a client from the server for long.
+	sharers, clients int
+	prompt           bool
 }
 
 func pick[T any](r *rand.Rand, from ...T) T { return from[r.IntN(len(from))] }
@@ -124,6 +127,7 @@ func newScenario(seed uint64) *scenario {
 	s.config.Options.RemoteInvalidation, s.unpinnable = r.IntN(2) == 0, r.IntN(4) == 0
 	s.drawPaths(r)
 	s.drawVersion(r)
+	s.drawSharing(r)
 	return s
 }
 
@@ -131,7 +135,7 @@ func newScenario(seed uint64) *scenario {
 func newFastPathScenario(seed uint64) *scenario {
 	s := newScenario(seed)
 	s.config.NoIntercept, s.lying, s.chaos.Faults = true, false, harness.Survivable()
-	s.config.MaxStall = 0
+	s.config.MaxStall, s.prompt = 0, false
 	s.keepToOneCache() // The harness cannot see which calls have run twice.
 	s.config.Server.Lease, s.config.Server.Grace = fakePatience, time.Minute
 	return s
@@ -178,11 +182,12 @@ client: vers=%s inline=%d credits=%d nconnect=%d rsize=%d wsize=%d crc=%t timeo=
 paths: %d nodes, %d adapters, localports=%v spread_reads=%t spread_writes=%t, stalls up to %v
 server: %v, %d credits, inline %d, first verifier %d, intercepted %t, %d slots, lease %v, full grace %t
 faults: rate %v, limit %d, %d kinds, lying %t
-work: %d workers, %d steps, files of %d bytes, unpinnable buffers %t
+work: %d workers, %d steps, files of %d bytes, unpinnable buffers %t; %d sharers on %d clients, cache %t
 rerun: go test ./integration/campaign -count 200 -failfast -seeds 1 -first %[1]d`,
 		s.seed, s.adapter(), s.config.SocketBuffer,
 		o.Version, o.Inline, o.Credits, o.Connections, o.ReadSize, o.WriteSize, o.CRC, o.Timeout, o.RemoteInvalidation,
 		s.config.Nodes, s.config.Adapters, o.LocalPorts, o.SpreadReads, o.SpreadWrites, s.config.MaxStall,
 		srv.Personality, srv.Credits, srv.Inline, srv.Verifier, !s.config.NoIntercept, srv.Slots, srv.Lease, srv.FullGrace,
-		s.chaos.Rate, s.chaos.Limit, len(s.chaos.Faults), s.lying, s.workers, s.steps, s.span, s.unpinnable)
+		s.chaos.Rate, s.chaos.Limit, len(s.chaos.Faults), s.lying, s.workers, s.steps, s.span, s.unpinnable,
+		s.sharers, s.clients, o.Cache)
 }

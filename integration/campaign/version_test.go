@@ -31,19 +31,26 @@ func (s *scenario) drawVersion(r *rand.Rand) {
 	}
 }
 
-// checkOpens waits for the client to close, in the background, what the workers have closed or given up.
-func (r *run) checkOpens(t *testing.T) {
+// checkState waits for the clients to release, in the background, what their programs have closed or given up, and then to
+// return their delegations.
+func (r *run) checkState(t *testing.T) {
 	// A CLOSE that was dropped takes a timeo, and a path that was taken away some more.
 	deadline := time.Now().Add(2*r.config.Options.Timeout + 2*longOutage)
 	if r.config.Link == harness.IWARP {
 		deadline = time.Now().Add(realPatience / 2)
 	}
+	server := r.harness.Load().Server
 	for pause := time.Millisecond; ; pause *= 2 {
-		switch opens := r.harness.Load().Server.Stats().Opens; {
-		case opens == 0:
+		s := server.Stats()
+		if r.config.Link == harness.IWARP {
+			s.Revoked = 0 // An idle client learns of those only when it renews its lease.
+		}
+		switch {
+		case s.Opens+s.LockStateids+s.Revoked == 0 && server.RecallDelegations() == 0:
 			return
 		case time.Now().After(deadline):
-			t.Errorf("every file is closed, and the server holds %d opens", opens)
+			const format = "every file is closed, and the server holds %d opens, %d lock stateids, %d delegations and %d revoked stateids"
+			t.Errorf(format, s.Opens, s.LockStateids, s.Delegations, s.Revoked)
 			return
 		}
 		time.Sleep(pause)
@@ -56,7 +63,7 @@ func (w *worker) cancelOpen() error {
 	w.notef("cancelled open %s", name)
 	ctx, cancel := context.WithCancel(w.ctx)
 	defer cancel()
-	defer w.cancelSoon(cancel)()
+	defer cancelSoon(w.random, cancel)()
 	f, err := w.client.Open(ctx, name)
 	if err == nil {
 		err = f.Close()
