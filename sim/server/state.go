@@ -28,16 +28,16 @@ func (s *Server) RevokeLocks() int { return s.v4.RevokeLocks() }
 // A Flaw is what is wrong with a callback.
 type Flaw uint8
 
-// The flaws. A client may accept the first two, and must refuse the rest.
+// The flaws. A client can accept the first three without harm, and must refuse the rest.
 const (
 	// Repeated is the last callback again, with its sequence number. If there has been none, a CB_RECALL_ANY goes first.
 	Repeated = Flaw(nfsd4.Repeated)
 	// UnknownDelegation recalls one that was never given.
 	UnknownDelegation = Flaw(nfsd4.UnknownDelegation)
-	// Truncated ends inside the arguments of its second operation.
-	Truncated = Flaw(nfsd4.Truncated)
 	// Misordered skips sequence numbers.
-	Misordered       = Flaw(nfsd4.Misordered)
+	Misordered = Flaw(nfsd4.Misordered)
+	// Truncated ends inside the arguments of its second operation.
+	Truncated        = Flaw(nfsd4.Truncated)
 	UnknownSession   = Flaw(nfsd4.UnknownSession)
 	UnknownSlot      = Flaw(nfsd4.UnknownSlot)
 	UnknownOperation = Flaw(nfsd4.UnknownOperation)

@@ -265,10 +265,10 @@ func TestFlawedCallbacksAreCountedIfAccepted(t *testing.T) {
 	withDelegation(t, func(t *testing.T, holder, _ *peer, _ op, _ nfs4.Stateid) {
 		s := holder.server
 		holder.conn.statuses = []nfs4.Status{nfs4.OK, nfs4.OK, nfs4.ErrBadXDR}
-		for _, flaw := range []Flaw{Repeated, Truncated, Misordered} {
+		for _, flaw := range []Flaw{Repeated, Truncated, Misordered, UnknownSlot} {
 			require.Equal(t, 1, s.SendFlawedCallback(flaw))
 		}
-		want := []string{"1 CB_RECALL_ANY", "1 CB_RECALL_ANY", "2 CB_RECALL_ANY", "65539 CB_RECALL_ANY"}
+		want := []string{"1 CB_RECALL_ANY", "1 CB_RECALL_ANY", "2 CB_RECALL_ANY", "65539 CB_RECALL_ANY", "3 CB_RECALL_ANY"}
 		require.Equal(t, want, holder.conn.heard())
 		require.EqualValues(t, 1, s.Stats().AcceptedFlaws)
 	})

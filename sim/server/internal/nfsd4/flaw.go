@@ -12,8 +12,8 @@ type Flaw uint8
 const (
 	Repeated Flaw = iota + 1
 	UnknownDelegation
-	Truncated
 	Misordered
+	Truncated
 	UnknownSession
 	UnknownSlot
 	UnknownOperation
