@@ -154,6 +154,11 @@ func (s *sharer) add() error {
 		return err
 	}, release)
 	if !held {
+		if err == nil && s.adding != nil { // The File reports the data that it could not store, once.
+			if err = f.Sync(); errors.Is(err, nfs.ErrLockLost) {
+				err = nil
+			}
+		}
 		return err
 	}
 	s.counter.confirm(written)
