@@ -154,8 +154,8 @@ func (s *sharer) add() error {
 		return err
 	}, release)
 	if !held {
-		if err == nil && s.adding != nil { // The File reports the data that it could not store, once.
-			if err = f.Sync(); errors.Is(err, nfs.ErrLockLost) {
+		if err == nil && s.adding != nil && f.Sync() != nil { // A File that has lost data stays failed.
+			if s.adding, err = nil, f.Close(); errors.Is(err, nfs.ErrLockLost) {
 				err = nil
 			}
 		}

@@ -54,7 +54,9 @@ func (s *sharer) readNotice() (err error) {
 	edition := int(n.edition.Load())
 	s.notef("read %s after edition %d", n.path, edition)
 	f, err := s.client.Open(s.ctx, n.path)
-	if err != nil {
+	if errors.Is(err, syscall.ESTALE) && n.replaced.Load() { // A rename can come between the LOOKUP and the OPEN.
+		return nil
+	} else if err != nil {
 		return err
 	}
 	got, err := io.ReadAll(f)

@@ -25,7 +25,6 @@ var (
 	// callbackFaults take nothing from a client, and revocations take its state without warning.
 	callbackFaults = []harness.Fault{
 		harness.RecallDelegations(), harness.RecallAny(),
-		harness.ExceedCallbackCredits(8), harness.CallbackWithSameXID(), harness.MalformedCallback(),
 		harness.FlawedCallback(server.Repeated), harness.FlawedCallback(server.UnknownDelegation),
 		harness.FlawedCallback(server.Truncated), harness.FlawedCallback(server.Misordered),
 		harness.FlawedCallback(server.UnknownSession), harness.FlawedCallback(server.UnknownSlot),

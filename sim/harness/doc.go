@@ -17,7 +17,9 @@
 // # Version 4
 //
 // The client speaks the version of Config.Options.Version, and by default 3. In version 4 a [Trigger] names an operation
-// of the COMPOUND, and [ExpireLease] is a further fault.
+// of the COMPOUND, and the client takes callbacks. Further faults act on the server's state: [ExpireLease],
+// [RecallDelegations], [RecallAny], [RevokeDelegations], [RevokeLocks] and [FlawedCallback]. [Harness.NewClient] gives
+// another client to share files with.
 //
 // # Several paths
 //
@@ -37,11 +39,12 @@
 //   - in a cluster, an unstable WRITE is neither committed at the node that took it nor sent again;
 //   - a call waits for [Config.MaxStall] although a node works;
 //   - in version 4, a slot's number is reused, a name changes twice in one session, or the server holds state at the end;
+//   - a reply to a callback is malformed or answers none, or a malformed callback is answered with success;
 //   - a scripted fault never fired;
 //   - the test ends with a file unflushed, or with a call waiting on a hold; or
 //   - a device, region, pinned byte, goroutine or socket is left at the end.
 //
-// Some checks see only the calls of [Harness.Client] and [Harness.Transport]: those for access after return, for
+// Some checks see only the calls of the harness's own clients and [Harness.Transport]: those for access after return, for
 // overlapping and uncommitted WRITEs, for stalls, and for unflushed files and held calls. The rest watch the adapter and
 // the wire, so they hold for any client that dials a node through the device or the router of [Harness.Options].
 //

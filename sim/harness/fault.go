@@ -48,13 +48,14 @@ func (f Fault) suits(o faultPoint) bool {
 // Survivable returns one of each fault that must not fail a call of a hard mount. Some cost a timeo.
 // After [Reboot], a procedure such as REMOVE may run twice and report that, as with any NFS server.
 // It leaves out the faults that take a path away, such as [SilenceNode], whose length a test has to choose, and
-// [ExpireLease], which needs version 4.
+// those that need version 4, such as [ExpireLease].
 func Survivable() []Fault {
 	return []Fault{
 		DropCall(), DropReply(), DelayCall(2 * time.Millisecond), DelayReply(2 * time.Millisecond), ReorderReply(), DuplicateReply(),
 		CutBeforeCall(), CutBeforeReply(), Reboot(),
 		Grant(0), Grant(1), Grant(math.MaxUint32), StrayReply(0), WrongXID(), BadHeader(), OversizedReply(),
 		LateRDMA(), OutOfRangeRDMA(), InvalidateForeignKey(),
+		ExceedCallbackCredits(8), CallbackWithSameXID(), MalformedCallback(),
 		CutLink(), StallRequest(), FailRequest(), OverflowCQ(),
 		FailRegistration(fmt.Errorf("injected shortage: %w", verbs.ErrExhausted)), FailDial(verbs.ErrRejected),
 		RejectAsStale(), DelayHandshake(2 * time.Millisecond),
