@@ -83,9 +83,9 @@ type scenario struct {
 	unpinnable bool
 	// Each of the workers takes so many steps, on files of at most span bytes.
 	workers, steps, span int
-	// The sharers take as many steps, on so many clients. prompt says that no fault keeps a client from the server for long.
-	sharers, clients int
-	prompt           bool
+	// The sharers take so many steps, on so many clients. prompt says that no fault keeps a client from the server for long.
+	sharers, sharerSteps, clients int
+	prompt                        bool
 }
 
 func pick[T any](r *rand.Rand, from ...T) T { return from[r.IntN(len(from))] }

@@ -33,13 +33,17 @@ var (
 	revocations = []harness.Fault{harness.RevokeLocks(), harness.RevokeDelegations(), harness.ExpireLease()}
 )
 
-// drawSharing has some seeds of version 4 trade half of their steps for programs that share files between clients.
+// drawSharing has some seeds of version 4 trade most of their work for programs that share files between clients.
 func (s *scenario) drawSharing(r *rand.Rand) {
 	c := &s.config
-	if !s.version4() || s.lying || r.IntN(3) == 0 {
+	realTime := c.Link == harness.IWARP // There every wait for a lock or a recall slows the campaign down.
+	if !s.version4() || s.lying || r.IntN(3) == 0 || realTime && r.IntN(3) > 0 {
 		return
 	}
-	s.sharers, s.clients, s.steps, c.Options.Cache = 2+r.IntN(3), 2+r.IntN(2), s.steps/2, r.IntN(3) > 0
+	s.sharers, s.clients, s.sharerSteps, c.Options.Cache = 2+r.IntN(3), 2+r.IntN(2), 6+r.IntN(14), r.IntN(3) > 0
+	if s.workers, s.steps = pick(r, 1, 1, s.workers), s.steps/2; realTime {
+		s.sharerSteps = 4
+	}
 	if c.Profile.MaxPinned > 0 || c.Profile.MaxFastRegions == fewRegions { // The adapter has room for only one transport.
 		s.clients = 1
 	}
@@ -122,7 +126,7 @@ var sharerSteps = []func(*sharer) error{
 }
 
 func (s *sharer) work() (err error) {
-	for i := 0; i < s.steps && err == nil; i++ {
+	for i := 0; i < s.sharerSteps && err == nil; i++ {
 		s.idle()
 		err = pick(s.random, sharerSteps...)(s)
 	}
