@@ -54,6 +54,7 @@ func (m *mounter) mount(ctx context.Context, text string) (client *nfs.Client, r
 		return nil, "", err
 	}
 	o := &m.options
+	o.Backchannel = rpc.Backchannel{} // A client of version 4 has its own, and one of version 3 needs none.
 	if err := cmp.Or(o.Apply(source.Options), o.validate()); err != nil {
 		return nil, "", err
 	}

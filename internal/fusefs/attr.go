@@ -16,7 +16,7 @@ import (
 // describe returns the attributes of n, and for how long the kernel may keep them. The caller holds fs.mu.
 func (fs *fileSystem) describe(n *node) (fuse.Attr, time.Duration) {
 	unflushed, left := n.Unflushed(), n.TimeLeft() // In this order, since the end of a flush expires the attributes.
-	if unflushed || n.guarded || fs.hasOwnerViews(n) {
+	if unflushed || n.guarded || fs.isLockedOnServer(n) || fs.hasOwnerViews(n) {
 		left = 0
 	}
 	attr := kernelAttr(&n.Attr, fs.fsid)
@@ -44,6 +44,11 @@ func (fs *fileSystem) describeForInode(n *node, uid uint32) (fuse.Attr, time.Dur
 func (fs *fileSystem) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
 	// With a file handle the kernel asks for itself, before a read. Without, it asks for stat or to check rights.
 	forRead := in.Flags()&fuse.FUSE_GETATTR_FH != 0
+	if forRead && fs.serverLocks {
+		if status := fs.checkLocks(cancel, in); !status.Ok() {
+			return status
+		}
+	}
 	if n, err := fs.node(in.NodeId); err == nil && fs.answersFromCache(n, in.Uid, forRead) {
 		fs.replyAttr(n, in.Uid, forRead, out)
 		return fuse.OK

@@ -77,6 +77,11 @@ func (fs *fileSystem) write(ctx context.Context, f *file, in *fuse.WriteIn, data
 // writeMapped serves the kernel's write-back of pages that a program has changed through a mapping.
 func (fs *fileSystem) writeMapped(ctx context.Context, f *file, in *fuse.WriteIn, data []byte) error {
 	n, offset := f.node, int64(in.Offset)
+	n.mappedWrites.RLock()
+	defer n.mappedWrites.RUnlock()
+	if err := fs.checkAllLocks(ctx, n); err != nil {
+		return err
+	}
 	discovered, err := fs.store(ctx, f, data, offset, true, fs.config.Sync)
 	if discovered { // The failure may be that of earlier data, and the next fsync or close reports it.
 		_, err = fs.store(ctx, f, data, offset, true, fs.config.Sync)

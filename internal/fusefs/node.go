@@ -2,6 +2,7 @@ package fusefs
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -17,6 +18,8 @@ import (
 type node struct {
 	id       uint64
 	answered atomic.Int64 // the instant of the last reply to a WRITE or COMMIT
+	// mappedWrites is held for reading by each write from a mapping, so that a lock can wait for those under way.
+	mappedWrites sync.RWMutex
 
 	// The rest is guarded by fileSystem.mu, except for the handle, which never changes.
 	lookups uint64 // the kernel's references

@@ -13,7 +13,7 @@ import (
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
 
-// This file takes locks on the server, once the mount's own table has no conflict, and keeps the caches true to them.
+// This file takes locks on the server, once the mount's own table has no conflict.
 // No unlock of an owner overlaps its other calls, so the table and the server agree on what it holds.
 
 // minAttempt is how long a waiting lock has before it can be interrupted. Otherwise a program that gets signals more
@@ -164,33 +164,4 @@ func (fs *fileSystem) unlockOnServer(f *file, h *holder, pick func(*holder) []ra
 		t.remove(h, r)
 	}
 	return nil
-}
-
-// writeBack hands the client what has been written to n through mappings. The client makes that stable, with all else
-// that it has of n, before it changes a lock.
-func (fs *fileSystem) writeBack(ctx context.Context, n *node) error {
-	fs.mu.Lock()
-	mapped := n.mayBeMapped()
-	fs.mu.Unlock()
-	if !mapped {
-		return nil
-	}
-	return fs.dropPages(ctx, n, 0, 0)
-}
-
-// dropCaches makes what is read under a new lock come from the server. Unchanged attributes would not be enough: a server
-// moves them at the start of a write, so pages that were read during the last holder's write could pass for current.
-func (fs *fileSystem) dropCaches(ctx context.Context, f *file) {
-	n := f.node
-	err := fs.refresh(ctx, n)
-	fs.mu.Lock()
-	if n.pages.staleAt = fs.now(); err != nil { // The lock is held, so the error is left to the next request.
-		n.Expire()
-	}
-	fs.mu.Unlock()
-	if f.mappable() { // It is not safe to announce a length then.
-		_ = fs.dropPages(ctx, n, 0, 0)
-	} else {
-		_ = fs.validatePages(ctx, f)
-	}
 }

@@ -36,7 +36,7 @@ func TestVersion41PassesThePosixSuite(t *testing.T) { TestPosixSuite(t) }
 
 // These tests neither count nor rewrite the calls of version 3.
 func TestVersion4PassesTheCommonTests(t *testing.T) {
-	for _, test := range []func(*testing.T){
+	runAll(t,
 		TestPosixSuite,
 		TestOpenSeesWhatAnotherMountClosed, TestNoacSeesEachChangeAtOnce, TestMissingNameEndsWhenItsDirectoryIsSeenToChange,
 		TestCreateFindsWhatAnotherMountMade, TestAppendGoesAfterWhatAnotherMountAdded, TestUnflushedWritesShowInSizeTimeAndData,
@@ -51,7 +51,12 @@ func TestVersion4PassesTheCommonTests(t *testing.T) {
 		TestRenamedFileOpensByItsDescriptor, TestReplacedLinkIsFollowedOnceItsAttributesExpire,
 		TestEachOpenReportsAFullDiskOnce, TestCloseOfACopyDoesNotUseUpTheError, TestLaterOpenIsNotBlamedForAFailure,
 		TestUnmountOfABusyMountFlushesAndTidies, TestSignalledAppendIsStoredOnce, TestDataOfAKilledWriterArrivesWithNothingLogged,
-	} {
+	)
+}
+
+// runAll runs tests under the name of t, and so with its version.
+func runAll(t *testing.T, tests ...func(*testing.T)) {
+	for _, test := range tests {
 		_, name, _ := strings.Cut(runtime.FuncForPC(reflect.ValueOf(test).Pointer()).Name(), ".Test")
 		t.Run(name, test)
 	}

@@ -1,0 +1,72 @@
+//go:build fuse && linux
+
+package fusefs
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestVersion4SecondPassOverDelegatedFilesMakesAlmostNoCall(t *testing.T) {
+	const dirs, files, lifetime = 2, 200, 300 * time.Millisecond
+	type mount struct {
+		config Config
+		uid    uint32
+	}
+	for name, m := range map[string]mount{"owner": {cached(), 0}, "allow_other": {sharedByAll(), alice}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			m.config.FileMin, m.config.FileMax, m.config.DirMin, m.config.DirMax = lifetime, lifetime, lifetime, lifetime
+			s := newSite(t, m.config)
+			writer := s.Client()
+			for i := range files {
+				dir := fmt.Sprintf("tree/%d", i%dirs)
+				require.NoError(t, writer.MkdirAll(t.Context(), dir, 0o755))
+				require.NoError(t, writer.WriteFile(t.Context(), fmt.Sprintf("%s/%d", dir, i), []byte("needle\n"), 0o644))
+			}
+			require.NoError(t, writer.Close())
+			time.Sleep(2 * serverTick)
+			pass := func(script string) uint64 {
+				before := s.Server.Stats().Compounds
+				require.Equal(t, files, strings.Count(s.as(m.uid, nil, script), "needle"))
+				return s.Server.Stats().Compounds - before
+			}
+			require.Greater(t, pass("cat tree/*/*"), uint64(files))
+			require.Equal(t, files, s.Server.Stats().Delegations)
+			for _, script := range []string{"cat tree/*/*", "tar cf - tree", "grep -r needle tree"} {
+				time.Sleep(lifetime)
+				calls := pass(script)
+				t.Logf("%s: %d calls", script, calls)
+				assert.Less(t, calls, uint64(files/10), script)
+			}
+		})
+	}
+}
+
+func TestVersion4OpenOfADelegatedFileSeesEachChange(t *testing.T) {
+	for name, change := range map[string]func(*site){
+		"write":   func(s *site) { s.writeAt("f", "other", 0) },
+		"replace": func(s *site) { s.write("g", "other"); require.NoError(t, os.Rename(s.path("g"), s.path("f"))) },
+	} {
+		for _, own := range []bool{false, true} {
+			t.Run(fmt.Sprintf("%s, own %t", name, own), func(t *testing.T) {
+				a, b := twoMounts(t, cached())
+				a.write("f", "first")
+				a.awaitCloses()
+				require.Equal(t, "first", b.read("f"))
+				require.Equal(t, 1, b.Server.Stats().Delegations)
+				if own {
+					a = b
+				}
+				change(a)
+				assert.Equal(t, "other", b.read("f"))
+			})
+		}
+	}
+}
