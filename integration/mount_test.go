@@ -110,19 +110,26 @@ func TestReadOnlyMountAndFullDiskGiveTheUsualErrno(t *testing.T) {
 	assert.ErrorIs(t, os.WriteFile(m.Path("file"), make([]byte, 3*fixture.MiB), 0o644), syscall.ENOSPC)
 }
 
-func TestLocksAreLocalToAMount(t *testing.T) {
+func TestOptionsSayWhetherAnotherMountSeesALock(t *testing.T) {
 	served := fixture.Serve(t)
-	one, other := fixture.MountFUSE(t, served.Source, served.Options()), fixture.MountFUSE(t, served.Source, served.Options())
-	require.NoError(t, os.WriteFile(one.Path("file"), nil, 0o644))
-	lock := func(m *fixture.MountPoint) error {
-		file, err := os.Open(m.Path("file"))
-		require.NoError(t, err)
-		t.Cleanup(func() { assert.NoError(t, file.Close()) })
-		return syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
+	other := fixture.MountFUSE(t, served.Source, served.Options("vers=4"))
+	for options, want := range map[string]error{
+		"vers=3": nil, "vers=4,nolock": nil, "vers=4,local_lock=flock": nil,
+		"vers=4,local_lock=posix": syscall.EWOULDBLOCK, "lock,local_lock=all": syscall.EWOULDBLOCK,
+	} {
+		t.Run(options, func(t *testing.T) {
+			one := fixture.MountFUSE(t, served.Source, served.Options(options))
+			lock := func(m *fixture.MountPoint) error {
+				file, err := os.OpenFile(m.Path(options), os.O_CREATE|os.O_RDWR, 0o644)
+				require.NoError(t, err)
+				t.Cleanup(func() { assert.NoError(t, file.Close()) })
+				return syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
+			}
+			require.NoError(t, lock(one))
+			assert.ErrorIs(t, lock(one), syscall.EWOULDBLOCK)
+			assert.Equal(t, want, lock(other))
+		})
 	}
-	require.NoError(t, lock(one))
-	assert.ErrorIs(t, lock(one), syscall.EWOULDBLOCK)
-	assert.NoError(t, lock(other))
 }
 
 func TestStatsCountWhatMoved(t *testing.T) {

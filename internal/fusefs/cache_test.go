@@ -18,7 +18,7 @@ import (
 
 func twoMounts(t *testing.T, config Config) (a, b *site) {
 	a = newSite(t, config)
-	return a, mountOn(t, a.Harness, config)
+	return a, mountClient(t, a.Harness, a.NewClient(), config)
 }
 
 func (s *site) stat(name string) (st syscall.Stat_t) {

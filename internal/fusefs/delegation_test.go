@@ -24,13 +24,13 @@ func TestVersion4SecondPassOverDelegatedFilesMakesAlmostNoCall(t *testing.T) {
 			t.Parallel()
 			m.config.FileMin, m.config.FileMax, m.config.DirMin, m.config.DirMax = lifetime, lifetime, lifetime, lifetime
 			s := newSite(t, m.config)
-			writer := s.Client()
+			writer := s.NewClient()
 			for i := range files {
 				dir := fmt.Sprintf("tree/%d", i%dirs)
 				require.NoError(t, writer.MkdirAll(t.Context(), dir, 0o755))
 				require.NoError(t, writer.WriteFile(t.Context(), fmt.Sprintf("%s/%d", dir, i), []byte("needle\n"), 0o644))
 			}
-			require.NoError(t, writer.Close())
+			s.awaitCloses()
 			time.Sleep(2 * serverTick)
 			pass := func(script string) uint64 {
 				before := s.Server.Stats().Compounds

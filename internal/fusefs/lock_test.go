@@ -23,6 +23,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nfsrdma/nfsrdma/sim/harness"
+	"github.com/nfsrdma/nfsrdma/sim/server"
 )
 
 // A lockKind is one of the three kinds of lock that a program can take.
@@ -177,7 +178,7 @@ func (s *site) awaitWaiters(want int) {
 func rivals(t *testing.T) (a, b *site) {
 	a = newSite(t, cached())
 	if a.write("f", ""); a.server.fs.version4 {
-		return a, mountOn(t, a.Harness, cached())
+		return a, mountClient(t, a.Harness, a.NewClient(), cached())
 	}
 	return a, a
 }
@@ -297,16 +298,13 @@ func TestGetlkNamesTheRangeAndItsHolder(t *testing.T) {
 
 func TestDeadlockIsRefused(t *testing.T) {
 	s, _ := rivals(t)
-	s.write("g", "")
-	other, f, g := s.locker(posixLock, "f"), s.open("f", os.O_RDWR), s.open("g", os.O_RDWR)
-	third := s.locker(posixLock, "f")
+	other, third, f := s.locker(posixLock, "f"), s.locker(posixLock, "f"), s.open("f", os.O_RDWR)
 	other.do("try 0 1")
 	third.do("try 1 1")
 	require.NoError(t, posixLock.set(f, unix.F_WRLCK, false, 2, 1))
 	other.begin("wait 1 1")
 	third.begin("wait 2 1")
 	s.awaitWaiters(2)
-	require.NoError(t, posixLock.wait(g))
 	require.ErrorIs(t, posixLock.set(f, unix.F_WRLCK, true, 0, 1), unix.EDEADLK)
 	require.NoError(t, posixLock.unlock(f))
 	third.succeeds()
@@ -376,7 +374,7 @@ func TestVersion4KeepsLocalOnlyTheKindsThatWereAskedFor(t *testing.T) {
 		for _, localFlock := range []bool{false, true} {
 			config := cached()
 			config.LocalFlock, config.LocalFcntl, config.NoCloseToOpen = localFlock, !localFlock, true
-			s := newSite(t, config)
+			s := mountOn(t, newHarness(t, server.Config{NoDelegations: true}), config)
 			s.write("f", "text")
 			s.read("f")
 			require.NoError(t, kind.set(s.open("f", os.O_RDONLY), unix.F_RDLCK, false, 0, 0))

@@ -68,7 +68,7 @@ func (fs *fileSystem) checkLocks(cancel <-chan struct{}, in *fuse.GetAttrIn) fus
 // checkLocks returns an error if a lock that was taken through f has been lost.
 func (f *file) checkLocks(ctx context.Context) (err error) {
 	if f.readable {
-		_, err = f.WithContext(ctx).ReadAt(nil, 0)
+		_, err = f.WithContext(ctx).Read(nil)
 	} else {
 		_, err = f.serverOpen.WithContext(ctx).Write(nil)
 	}

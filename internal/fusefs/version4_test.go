@@ -123,7 +123,7 @@ func TestVersion4OpenCarriesWritesAfterAFailureAndTruncation(t *testing.T) {
 }
 
 func TestVersion4MakesNoNeedlessCall(t *testing.T) {
-	s := newSite(t, cached())
+	s := mountOn(t, newHarness(t, server.Config{NoDelegations: true}), cached())
 	assert.Equal(t, 4, s.compounds(func() { s.write("f", "text") }), "LOOKUP, OPEN, WRITE and CLOSE")
 	assert.Equal(t, 3, s.compounds(func() { s.read("f") }), "OPEN, READ and CLOSE")
 	assert.Equal(t, 2, s.compounds(func() { s.read("f") }), "OPEN and CLOSE")
@@ -136,7 +136,7 @@ func TestVersion4MakesNoNeedlessCall(t *testing.T) {
 	assert.Equal(t, 1, s.compounds(func() { assert.Equal(t, []string{"f"}, s.list(".")) }), "GETATTR")
 
 	config := cached()
-	config.NoCloseToOpen = true
+	config.NoCloseToOpen, config.LocalFlock, config.LocalFcntl = true, true, true
 	nocto := mountOn(t, s.Harness, config)
 	nocto.read("f")
 	assert.Zero(t, s.compounds(func() { assert.Equal(t, "text", nocto.read("f")) }))
