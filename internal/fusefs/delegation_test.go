@@ -4,7 +4,9 @@ package fusefs
 
 import (
 	"fmt"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -13,8 +15,25 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+// expireAll does what the passing of time would: it ends the attributes and names that the mount and the kernel keep.
+func (s *site) expireAll() {
+	fs := s.server.fs
+	fs.mu.Lock()
+	nodes := slices.Collect(maps.Values(fs.nodes.Map()))
+	for _, n := range nodes {
+		n.Expire()
+		fs.expireDentries(n)
+	}
+	fs.mu.Unlock()
+	for _, n := range nodes {
+		fs.kernel.dropAttributes(n.id)
+		fs.awaitDentries(s.t.Context(), n, time.Minute)
+	}
+}
+
 func TestVersion4SecondPassOverDelegatedFilesMakesAlmostNoCall(t *testing.T) {
-	const dirs, files, lifetime = 2, 200, 300 * time.Millisecond
+	const dirs, files = 2, 200
+	byName := fmt.Sprintf("for i in $(seq 0 %d); do echo tree/$((i %% %d))/$i; done | xargs cat", files-1, dirs)
 	type mount struct {
 		config Config
 		uid    uint32
@@ -22,7 +41,6 @@ func TestVersion4SecondPassOverDelegatedFilesMakesAlmostNoCall(t *testing.T) {
 	for name, m := range map[string]mount{"owner": {cached(), 0}, "allow_other": {sharedByAll(), alice}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			m.config.FileMin, m.config.FileMax, m.config.DirMin, m.config.DirMax = lifetime, lifetime, lifetime, lifetime
 			s := newSite(t, m.config)
 			writer := s.NewClient()
 			for i := range files {
@@ -39,11 +57,12 @@ func TestVersion4SecondPassOverDelegatedFilesMakesAlmostNoCall(t *testing.T) {
 			}
 			require.Greater(t, pass("cat tree/*/*"), uint64(files))
 			require.Equal(t, files, s.Server.Stats().Delegations)
-			for _, script := range []string{"cat tree/*/*", "tar cf - tree", "grep -r needle tree"} {
-				time.Sleep(lifetime)
+			for _, script := range []string{"cat tree/*/*", "tar cf - tree", "grep -r needle tree", byName} {
+				assert.Less(t, pass(script), uint64(files/10), script)
+				s.expireAll()
 				calls := pass(script)
 				t.Logf("%s: %d calls", script, calls)
-				assert.Less(t, calls, uint64(files/10), script)
+				assert.Less(t, calls, uint64(files/10), "%s, with all expired", script)
 			}
 		})
 	}
@@ -68,5 +87,23 @@ func TestVersion4OpenOfADelegatedFileSeesEachChange(t *testing.T) {
 				assert.Equal(t, "other", b.read("f"))
 			})
 		}
+	}
+}
+
+func TestVersion4NameOfADelegatedFileEndsWithIt(t *testing.T) {
+	for name, remove := range map[string]func(*site) error{
+		"unlink": func(s *site) error { return os.Remove(s.path("f")) },
+		"rename": func(s *site) error { return os.Rename(s.path("f"), s.path("g")) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			a, b := twoMounts(t, cached())
+			a.write("f", "first")
+			require.NoError(t, os.Link(a.path("f"), a.path("link")))
+			a.awaitCloses()
+			b.read("f")
+			require.Equal(t, 1, b.Server.Stats().Delegations)
+			require.NoError(t, remove(a))
+			b.open("f", os.O_CREATE|os.O_EXCL)
+		})
 	}
 }

@@ -191,7 +191,7 @@ func (fs *fileSystem) emitFile(l *listing, e entry, index, inPage int) {
 	} else if l.page == nil && index < len(l.files) {
 		if n := fs.byFile.Get(l.files[index].File); n != nil {
 			n.lookups++
-			e.dir.SetChild(e.base, n.cachedFile, l.asked)
+			n.setName(e.dir, e.base, l.asked)
 			fs.replyEntry(e, n)
 		}
 	}

@@ -25,9 +25,15 @@ func record(dir *node, base string, n *node, asked instant) {
 		dir.SetChild(base, nil, asked)
 		return
 	}
-	dir.SetChild(base, n.cachedFile, asked)
+	n.setName(dir, base, asked)
 	n.mayHaveMoved = n.mayHaveMoved && asked < dir.EditedAt
 	n.removed = n.removed && asked < dir.EditedAt
+}
+
+// setName notes that a call made at asked found n under a name. The caller holds fs.mu.
+func (n *node) setName(dir *node, base string, asked instant) {
+	dir.SetChild(base, n.cachedFile, asked)
+	n.namedAt = asked
 }
 
 // An entry is the answer to a request that finds or makes a name.
@@ -65,6 +71,9 @@ func (fs *fileSystem) Lookup(cancel <-chan struct{}, in *fuse.InHeader, base str
 			return fs.lookupAndHold(ctx, e)
 		}
 		n, err := fs.lookupCached(ctx, e)
+		if n == nil && err == nil {
+			n, err = fs.lookupDelegated(ctx, e)
+		}
 		if n == nil && err == nil {
 			n, err = fs.lookup(ctx, e)
 		}
@@ -104,11 +113,7 @@ func (fs *fileSystem) lookupCached(ctx context.Context, e entry) (*node, error) 
 	if !known {
 		return nil, nil
 	}
-	err := fs.revalidate(ctx, e.dir)
-	if err == nil && fs.config.PerCaller {
-		err = fs.permit(ctx, e.dir, nfs.MayLookup)
-	}
-	if err != nil {
+	if err := fs.permitCachedLookup(ctx, e.dir); err != nil {
 		return nil, err
 	}
 	fs.mu.Lock()
@@ -121,6 +126,47 @@ func (fs *fileSystem) lookupCached(ctx context.Context, e entry) (*node, error) 
 		return nil, syscall.ENOENT
 	}
 	return n, nil
+}
+
+// lookupDelegated is lookupCached for a file whose attributes cost no call. To take a name from a file changes them,
+// so they show whether the name holds, however old it is.
+func (fs *fileSystem) lookupDelegated(ctx context.Context, e entry) (*node, error) {
+	named := func() *node {
+		n := fs.lastChild(e.dir, e.base)
+		if n == nil || !n.mayBeDelegated || !n.KeepsName() || n.namedAt <= e.dir.ChangedAt || n.Unflushed() {
+			return nil
+		}
+		return n
+	}
+	fs.mu.Lock()
+	n := named()
+	fs.mu.Unlock()
+	if n == nil || fs.config.LookupCache == LookupNone || fs.config.DirMax == 0 {
+		return nil, nil
+	}
+	if err := fs.permitCachedLookup(ctx, e.dir); err != nil {
+		return nil, err
+	}
+	err := fs.refresh(ctx, n)
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	if err != nil && !isRefusal(err) {
+		return nil, err
+	} else if err != nil || named() != n {
+		return nil, nil
+	}
+	n.lookups++
+	fs.replyEntry(e, n)
+	return n, nil
+}
+
+// permitCachedLookup renews the attributes of dir if they have expired, and checks that the caller may search it.
+func (fs *fileSystem) permitCachedLookup(ctx context.Context, dir *node) error {
+	err := fs.revalidate(ctx, dir)
+	if err == nil && fs.config.PerCaller {
+		err = fs.permit(ctx, dir, nfs.MayLookup)
+	}
+	return err
 }
 
 // cachedName returns the file that has a name, or nil if it is known that none has. Of names that exist it knows only
