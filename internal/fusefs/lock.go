@@ -74,6 +74,9 @@ func (fs *fileSystem) setLock(cancel <-chan struct{}, in *fuse.LkIn, interrupt <
 	return fs.serveFile(cancel, &in.InHeader, in.Fh, func(ctx context.Context, f *file) error {
 		r := fs.newLockRequest(f, in)
 		r.interrupt = interrupt
+		if err := fs.writeBack(ctx, f.node); err != nil {
+			return err
+		}
 		if in.Lk.Typ == syscall.F_UNLCK {
 			return fs.unlock(ctx, f, r.owner, func(*holder) []rangelock.Range { return []rangelock.Range{r.Range} })
 		}
@@ -177,7 +180,7 @@ func (fs *fileSystem) endProcessLocks(ctx context.Context, f *file, id uint64) {
 
 // endOpenLocks releases the locks that were taken through f, which has ended. It leaves an owner's other locks, which
 // a process may have taken since, or a new open that has the old one's id.
-func (fs *fileSystem) endOpenLocks(f *file) {
+func (fs *fileSystem) endOpenLocks(ctx context.Context, f *file) {
 	var owners []lockOwner
 	fs.mu.Lock()
 	f.closing.released = true
@@ -194,10 +197,10 @@ func (fs *fileSystem) endOpenLocks(f *file) {
 		return ranges
 	}
 	for _, owner := range owners {
-		for fs.unlock(fs.ctx, f, owner, takenThrough) != nil {
+		for fs.unlock(ctx, f, owner, takenThrough) != nil {
 			select {
 			case <-time.After(unlockRetry):
-			case <-fs.ctx.Done():
+			case <-ctx.Done():
 				return
 			}
 		}

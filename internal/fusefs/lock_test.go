@@ -22,7 +22,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/nfsrdma/nfsrdma/sim/harness"
 	"github.com/nfsrdma/nfsrdma/sim/server"
 )
 
@@ -454,11 +453,70 @@ func TestVersion4WriteUnderALockThatWasLostUnnoticedFailsAtClose(t *testing.T) {
 func TestVersion4LockOfAProgramKilledDuringASilenceEnds(t *testing.T) {
 	a, b := rivals(t)
 	holder := a.locker(posixLock, "f")
-	resume := make(chan struct{})
-	rule := a.Inject(harness.HoldReply(resume), harness.Trigger{Procedure: "LOCK"})
+	await, resume := a.pauseAt("LOCK")
 	holder.begin("try")
-	require.True(t, rule.Await(1))
+	await()
 	holder.kill()
-	close(resume)
+	resume()
 	assert.NoError(t, posixLock.wait(b.open("f", os.O_RDWR)))
+}
+
+func mapAll(t *testing.T, f *os.File, size int) []byte {
+	data, err := unix.Mmap(int(f.Fd()), 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, unix.Munmap(data)) })
+	return data
+}
+
+// store changes mapped bytes by a system call. A page fault in Go code could hold up the collector, and so the mount.
+func store(t *testing.T, mapped []byte, text string) {
+	r, w, err := os.Pipe()
+	require.NoError(t, err)
+	defer r.Close()
+	defer w.Close()
+	_, err = w.WriteString(text)
+	require.NoError(t, err)
+	_, err = unix.Read(int(r.Fd()), mapped)
+	require.NoError(t, err)
+}
+
+func TestVersion4CloseThatEndsALockWritesBackAnotherOpensMapping(t *testing.T) {
+	forEachKind(t, func(t *testing.T, kind lockKind) {
+		a, b := rivals(t)
+		a.write("f", "first")
+		mapped, locked, rival := mapAll(t, a.open("f", os.O_RDWR), 5), a.open("f", os.O_RDONLY), b.open("f", os.O_RDWR)
+		require.NoError(t, kind.set(locked, unix.F_RDLCK, false, 0, 0))
+		store(t, mapped, "other")
+		require.NoError(t, locked.Close())
+		require.NoError(t, kind.wait(rival))
+		assert.Equal(t, "other", readAt(t, rival, 0, 5))
+	})
+}
+
+func TestVersion4MappedPagesOfALostLockAreNotWritten(t *testing.T) {
+	a, b := rivals(t)
+	a.write("f", "first")
+	mapped, locked := mapAll(t, a.open("f", os.O_RDWR), 5), a.open("f", os.O_RDWR)
+	require.NoError(t, ofdLock.try(locked))
+	store(t, mapped, "stale")
+	require.Equal(t, 1, a.Server.RevokeLocks())
+	b.writeAt("f", "other", 0)
+	require.NoError(t, unix.Statfs(a.dir, new(unix.Statfs_t)), "any reply tells of the loss")
+	require.Eventually(t, func() bool { _, err := locked.ReadAt(make([]byte, 1), 5); return err != io.EOF }, //nolint:errorlint // os does not wrap it.
+		10*time.Second, time.Millisecond)
+	require.NoError(t, ofdLock.unlock(locked))
+	assert.ErrorIs(t, locked.Sync(), unix.EIO)
+	assert.Equal(t, "other", b.read("f"))
+}
+
+func TestVersion4UnmountDoesNotWaitForAnUnlock(t *testing.T) {
+	s, _ := rivals(t)
+	f := s.open("f", os.O_RDWR)
+	require.NoError(t, flockLock.try(f))
+	await, resume := s.pauseAt("LOCKU")
+	defer resume()
+	require.NoError(t, f.Close())
+	await()
+	require.NoError(t, unix.Unmount(s.dir, unix.MNT_DETACH))
+	s.server.Wait()
 }

@@ -14,10 +14,10 @@ import (
 // This file keeps the kernel's caches true to the locks on the server.
 
 // writeBack hands the client what has been written to n through mappings. The client makes that stable, with all else
-// that it has of n, before it changes a lock.
+// that it has of n, before it changes a lock. At a close the kernel sends those pages by itself.
 func (fs *fileSystem) writeBack(ctx context.Context, n *node) error {
 	fs.mu.Lock()
-	mapped := n.mayBeMapped()
+	mapped := fs.serverLocks && n.mayBeMapped()
 	fs.mu.Unlock()
 	if !mapped {
 		return nil

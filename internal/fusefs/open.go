@@ -233,7 +233,7 @@ func (n *node) withSize() nfs.Node {
 // Nobody is left to tell of a failure.
 func (fs *fileSystem) Release(cancel <-chan struct{}, in *fuse.ReleaseIn) {
 	fs.serveFile(cancel, &in.InHeader, in.Fh, func(ctx context.Context, f *file) error {
-		fs.endOpenLocks(f)
+		fs.endOpenLocks(ctx, f)
 		repeated, err := fs.flushOnce(ctx, f)
 		// If the mount is ending, the file stays open, so that the last flush waits for its data.
 		if ctx.Err() == nil {

@@ -65,10 +65,6 @@ func (fs *fileSystem) lockOnServer(ctx context.Context, r *lockRequest) error {
 	if r.Exclusive && !f.writable || !r.Exclusive && !f.readable { // The kernel has checked this, except for flock.
 		return syscall.EBADF
 	}
-	// A shared lock may take the place of an exclusive one, and what is written later must not be from before the lock.
-	if err := fs.writeBack(ctx, f.node); err != nil {
-		return err
-	}
 	fs.mu.Lock()
 	h := t.use(r.owner)
 	var err error
@@ -152,10 +148,8 @@ func (fs *fileSystem) unlockOnServer(f *file, h *holder, pick func(*holder) []ra
 			continue
 		}
 		fs.mu.Unlock()
-		lock, err := clientLock(rangelock.Lock{Range: r}), fs.writeBack(fs.ctx, f.node)
-		if err == nil {
-			err = h.view(fs.ctx, f).Unlock(lock.Offset, lock.Length)
-		}
+		lock := clientLock(rangelock.Lock{Range: r})
+		err := h.view(fs.ctx, f).Unlock(lock.Offset, lock.Length)
 		fs.mu.Lock()
 		// As with the kernel's client, it is no error to unlock what the server has taken away.
 		if err != nil && !errors.Is(err, nfs.ErrLockLost) && !isRefusal(err) {
