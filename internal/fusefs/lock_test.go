@@ -6,6 +6,7 @@ import (
 	"bufio"
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -14,7 +15,6 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -56,7 +56,7 @@ func (k lockKind) try(f *os.File) error    { return k.set(f, unix.F_WRLCK, false
 func (k lockKind) wait(f *os.File) error   { return k.set(f, unix.F_WRLCK, true, 0, 0) }
 func (k lockKind) unlock(f *os.File) error { return k.set(f, unix.F_UNLCK, false, 0, 0) }
 
-// A locker is another process, which has a file open and does what lines on its input say.
+// A locker is another process, which has the file f open and does what lines on its input say.
 type locker struct {
 	*exec.Cmd
 	t       testing.TB
@@ -113,8 +113,8 @@ func count(kind lockKind, f *os.File, times int, mapped bool) (err error) {
 	return err
 }
 
-func (s *site) locker(kind lockKind, name string) *locker {
-	cmd := exec.Command(os.Args[0], s.path(name))
+func (s *site) locker(kind lockKind) *locker {
+	cmd := exec.Command(os.Args[0], s.path("f"))
 	cmd.Env, cmd.Stderr = append(os.Environ(), lockerVariable+"="+string(kind)), os.Stderr
 	orders, err := cmd.StdinPipe()
 	require.NoError(s.t, err)
@@ -150,10 +150,10 @@ func (l *locker) do(order string) {
 	l.succeeds()
 }
 
-func (l *locker) fails(order string, want syscall.Errno) {
+func (l *locker) isRefused(order string) {
 	l.t.Helper()
 	l.begin(order)
-	require.Equal(l.t, want.Error(), l.result())
+	require.Equal(l.t, unix.EAGAIN.Error(), l.result())
 }
 
 // awaitWaiters waits until so many requests wait for a lock, on the mount or at the server.
@@ -193,7 +193,7 @@ func TestCounterUnderALockIsExact(t *testing.T) {
 	forEachKind(t, func(t *testing.T, kind lockKind) {
 		a, b := rivals(t)
 		a.write("f", string(make([]byte, 8)))
-		lockers := []*locker{a.locker(kind, "f"), a.locker(kind, "f"), b.locker(kind, "f"), b.locker(kind, "f"), b.locker(kind, "f")}
+		lockers := []*locker{a.locker(kind), a.locker(kind), b.locker(kind), b.locker(kind), b.locker(kind)}
 		for i, l := range lockers {
 			l.begin(fmt.Sprint("count ", each, i%2))
 		}
@@ -207,9 +207,9 @@ func TestCounterUnderALockIsExact(t *testing.T) {
 func TestLocksEndWithAKilledHolderAndSkipAKilledWaiter(t *testing.T) {
 	forEachKind(t, func(t *testing.T, kind lockKind) {
 		a, b := rivals(t)
-		holder, killed, patient := a.locker(kind, "f"), b.locker(kind, "f"), b.locker(kind, "f")
+		holder, killed, patient := a.locker(kind), b.locker(kind), b.locker(kind)
 		holder.do("try")
-		patient.fails("try", unix.EAGAIN)
+		patient.isRefused("try")
 		killed.begin("wait")
 		b.awaitWaiters(1)
 		patient.begin("wait")
@@ -225,7 +225,7 @@ func TestLocksEndWithAKilledHolderAndSkipAKilledWaiter(t *testing.T) {
 
 func TestSignalEndsTheWaitForALock(t *testing.T) {
 	a, b := rivals(t)
-	holder, f := a.locker(flockLock, "f"), b.open("f", os.O_RDWR)
+	holder, f := a.locker(flockLock), b.open("f", os.O_RDWR)
 	holder.do("try")
 	// Go's handlers all restart calls, but that of flock(1) does not. The lock would stay with f.
 	waiter := exec.Command("flock", "--timeout=0.2", "--conflict-exit-code=7", "3")
@@ -251,9 +251,9 @@ func TestSignalEndsTheWaitForALock(t *testing.T) {
 func TestLockIsFreeAsSoonAsCloseReturns(t *testing.T) {
 	forEachKind(t, func(t *testing.T, kind lockKind) {
 		s, _ := rivals(t)
-		rival, early := s.locker(kind, "f"), s.open("f", os.O_RDONLY)
+		rival, early := s.locker(kind), s.open("f", os.O_RDONLY)
 		require.NoError(t, kind.set(early, unix.F_RDLCK, false, 0, 0))
-		rival.fails("try", unix.EAGAIN)
+		rival.isRefused("try")
 		require.NoError(t, early.Close())
 		rival.do("try")
 		rival.do("unlock")
@@ -261,7 +261,7 @@ func TestLockIsFreeAsSoonAsCloseReturns(t *testing.T) {
 			f := s.open("f", os.O_RDWR)
 			require.NoError(t, kind.try(f))
 			if i%10 == 0 { // The end of the open before, whose id this one may have, has left this lock alone.
-				rival.fails("try", unix.EAGAIN)
+				rival.isRefused("try")
 			}
 			require.NoError(t, f.Close())
 			if i%2 == 0 {
@@ -274,7 +274,7 @@ func TestLockIsFreeAsSoonAsCloseReturns(t *testing.T) {
 
 func TestGetlkNamesTheRangeAndItsHolder(t *testing.T) {
 	a, b := rivals(t)
-	holder := a.locker(posixLock, "f")
+	holder := a.locker(posixLock)
 	for _, order := range []string{"try 10 10", "try 20 10", "unlock 10 5", "share 100 0"} {
 		holder.do(order)
 	}
@@ -297,7 +297,7 @@ func TestGetlkNamesTheRangeAndItsHolder(t *testing.T) {
 
 func TestDeadlockIsRefused(t *testing.T) {
 	s, _ := rivals(t)
-	other, third, f := s.locker(posixLock, "f"), s.locker(posixLock, "f"), s.open("f", os.O_RDWR)
+	other, third, f := s.locker(posixLock), s.locker(posixLock), s.open("f", os.O_RDWR)
 	other.do("try 0 1")
 	third.do("try 1 1")
 	require.NoError(t, posixLock.set(f, unix.F_WRLCK, false, 2, 1))
@@ -314,21 +314,21 @@ func TestDeadlockIsRefused(t *testing.T) {
 func TestClosingAnyDescriptorEndsOnlyTheLocksOfTheProcess(t *testing.T) {
 	forEachKind(t, func(t *testing.T, kind lockKind) {
 		a, b := rivals(t)
-		rival, f := b.locker(kind, "f"), a.open("f", os.O_RDWR)
+		rival, f := b.locker(kind), a.open("f", os.O_RDWR)
 		require.NoError(t, kind.try(f))
 		require.NoError(t, exec.Command("true").Run(), "a child closes its copy")
-		rival.fails("try", unix.EAGAIN)
+		rival.isRefused("try")
 		if a.read("f"); kind == posixLock {
 			rival.do("try")
 		} else {
-			rival.fails("try", unix.EAGAIN)
+			rival.isRefused("try")
 		}
 	})
 }
 
 func TestOwnerUnlocksWhileItWaits(t *testing.T) {
 	a, b := rivals(t)
-	rival, f := b.locker(ofdLock, "f"), a.open("f", os.O_RDWR)
+	rival, f := b.locker(ofdLock), a.open("f", os.O_RDWR)
 	rival.do("try 0 1")
 	require.NoError(t, ofdLock.set(f, unix.F_WRLCK, false, 1, 1))
 	result := make(chan error)
@@ -338,7 +338,7 @@ func TestOwnerUnlocksWhileItWaits(t *testing.T) {
 	rival.do("try 1 1")
 	rival.do("unlock")
 	require.NoError(t, <-result)
-	rival.fails("try 0 1", unix.EAGAIN)
+	rival.isRefused("try 0 1")
 }
 
 func TestLocalFlockIsApartFromFcntlAndIsGivenUpToConvert(t *testing.T) {
@@ -378,7 +378,7 @@ func TestVersion4KeepsLocalOnlyTheKindsThatWereAskedFor(t *testing.T) {
 			s.read("f")
 			require.NoError(t, kind.set(s.open("f", os.O_RDONLY), unix.F_RDLCK, false, 0, 0))
 			assert.Equal(t, localFlock == (kind == flockLock), s.Server.Stats().Locks == 0)
-			s.locker(kind, "f").fails("try", unix.EAGAIN)
+			s.locker(kind).isRefused("try")
 		}
 	})
 }
@@ -452,7 +452,7 @@ func TestVersion4WriteUnderALockThatWasLostUnnoticedFailsAtClose(t *testing.T) {
 
 func TestVersion4LockOfAProgramKilledDuringASilenceEnds(t *testing.T) {
 	a, b := rivals(t)
-	holder := a.locker(posixLock, "f")
+	holder := a.locker(posixLock)
 	await, resume := a.pauseAt("LOCK")
 	holder.begin("try")
 	await()
@@ -502,7 +502,7 @@ func TestVersion4MappedPagesOfALostLockAreNotWritten(t *testing.T) {
 	require.Equal(t, 1, a.Server.RevokeLocks())
 	b.writeAt("f", "other", 0)
 	require.NoError(t, unix.Statfs(a.dir, new(unix.Statfs_t)), "any reply tells of the loss")
-	require.Eventually(t, func() bool { _, err := locked.ReadAt(make([]byte, 1), 5); return err != io.EOF }, //nolint:errorlint // os does not wrap it.
+	require.Eventually(t, func() bool { _, err := locked.ReadAt(make([]byte, 1), 5); return errors.Is(err, unix.EIO) },
 		10*time.Second, time.Millisecond)
 	require.NoError(t, ofdLock.unlock(locked))
 	assert.ErrorIs(t, locked.Sync(), unix.EIO)
