@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -117,8 +118,8 @@ func TestOptionsSayWhetherAnotherMountSeesALock(t *testing.T) {
 		"vers=3": nil, "vers=4,nolock": nil, "vers=4,local_lock=flock": nil,
 		"vers=4,local_lock=posix": syscall.EWOULDBLOCK, "lock,local_lock=all": syscall.EWOULDBLOCK,
 	} {
-		t.Run(options, func(t *testing.T) {
-			one := fixture.MountFUSE(t, served.Source, served.Options(options))
+		t.Run(strings.ReplaceAll(options, ",", "+"), func(t *testing.T) {
+			one := fixture.MountFUSE(t, served.Source, served.Options(options)) // The test's name goes into logfile=.
 			lock := func(m *fixture.MountPoint) error {
 				file, err := os.OpenFile(m.Path(options), os.O_CREATE|os.O_RDWR, 0o644)
 				require.NoError(t, err)
