@@ -55,6 +55,9 @@ func (fs *fileSystem) Write(cancel <-chan struct{}, in *fuse.WriteIn, data []byt
 // write serves a program's own write.
 func (fs *fileSystem) write(ctx context.Context, f *file, in *fuse.WriteIn, data []byte) (err error) {
 	n, offset := f.node, int64(in.Offset)
+	if err := fs.guardWrite(ctx, f, in.Pid); err != nil {
+		return err
+	}
 	if f.uncached && in.Flags&syscall.O_APPEND != 0 {
 		if offset, err = fs.endOf(ctx, n); err != nil {
 			return err
@@ -79,7 +82,7 @@ func (fs *fileSystem) writeMapped(ctx context.Context, f *file, in *fuse.WriteIn
 	n, offset := f.node, int64(in.Offset)
 	n.mappedWrites.RLock()
 	defer n.mappedWrites.RUnlock()
-	if err := fs.checkAllLocks(ctx, n); err != nil {
+	if err := fs.guardWrite(ctx, f, 0); err != nil {
 		return err
 	}
 	discovered, err := fs.store(ctx, f, data, offset, true, fs.config.Sync)

@@ -49,6 +49,12 @@ func (k kernel) storePages(node uint64, offset int64, data []byte) {
 	k.server.InodeNotifyStoreCache(node, offset, data)
 }
 
+// hasByte reports whether the pages of a node hold the byte at offset, and its length covers that.
+func (k kernel) hasByte(node uint64, offset int64) bool {
+	n, _ := k.server.InodeRetrieveCache(node, offset, make([]byte, 1))
+	return n > 0
+}
+
 // expireEntry makes the kernel look a name up again before its next use. It waits for the directory's lock, which
 // the kernel holds during most requests about that directory.
 func (k kernel) expireEntry(dir uint64, base string) {

@@ -74,7 +74,7 @@ func (fs *fileSystem) setLock(cancel <-chan struct{}, in *fuse.LkIn, interrupt <
 	return fs.serveFile(cancel, &in.InHeader, in.Fh, func(ctx context.Context, f *file) error {
 		r := fs.newLockRequest(f, in)
 		r.interrupt = interrupt
-		if err := fs.writeBack(ctx, f.node); err != nil {
+		if err := fs.writeBack(ctx, r); err != nil {
 			return err
 		}
 		if in.Lk.Typ == syscall.F_UNLCK {

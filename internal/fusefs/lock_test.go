@@ -87,6 +87,15 @@ func runLocker(kind lockKind, path string) {
 			err = kind.set(f, unix.F_RDLCK, false, a, b)
 		case "unlock":
 			err = kind.set(f, unix.F_UNLCK, false, a, b)
+		case "append":
+			err = appendOrCut(kind, f, int(a))
+		case "disturb":
+			for ; a > 0; a-- {
+				if kind.try(f) == nil {
+					err = kind.unlock(f)
+				}
+				_, _ = os.ReadFile(path) // Only the open matters.
+			}
 		case "count":
 			err = count(kind, f, int(a), b != 0)
 		}
@@ -111,6 +120,31 @@ func count(kind lockKind, f *os.File, times int, mapped bool) (err error) {
 		}
 	}
 	return err
+}
+
+// appendOrCut adds a line to f under the lock, at the end that lseek gives, or cuts f short once it has several.
+func appendOrCut(kind lockKind, f *os.File, times int) error {
+	const line = "line\n"
+	for range times {
+		if err := kind.wait(f); err != nil {
+			return err
+		}
+		end, seekErr := f.Seek(0, io.SeekEnd)
+		info, err := f.Stat()
+		switch {
+		case seekErr != nil || err != nil:
+		case end != info.Size():
+			err = fmt.Errorf("lseek gave %d for a file of %d bytes", end, info.Size())
+		case end >= int64(3*len(line)):
+			err = f.Truncate(0)
+		default:
+			_, err = f.WriteString(line)
+		}
+		if err = errors.Join(seekErr, err, kind.unlock(f)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s *site) locker(kind lockKind) *locker {
@@ -519,4 +553,33 @@ func TestVersion4UnmountDoesNotWaitForAnUnlock(t *testing.T) {
 	await()
 	require.NoError(t, unix.Unmount(s.dir, unix.MNT_DETACH))
 	s.server.Wait()
+}
+
+func TestVersion4HolderSeesTheLengthWhileOthersOpenAndTry(t *testing.T) {
+	a, b := rivals(t)
+	var writers []*locker
+	for _, s := range []*site{a, b} {
+		s.locker(posixLock).begin("disturb 1000000")
+		writers = append(writers, s.locker(posixLock), s.locker(posixLock))
+	}
+	for _, l := range writers {
+		l.begin("append 50")
+	}
+	for _, l := range writers {
+		l.succeeds()
+	}
+}
+
+func TestVersion4LostLockFailsWritesThroughAnotherOpenOfItsProcess(t *testing.T) {
+	a, b := rivals(t)
+	locked, early, late := a.open("f", os.O_RDWR), a.open("f", os.O_RDWR), a.open("f", os.O_WRONLY)
+	require.NoError(t, posixLock.try(locked))
+	_, err := early.WriteString("stale")
+	require.NoError(t, err)
+	require.Positive(t, a.Server.ExpireLeases())
+	b.write("f", "other")
+	require.ErrorIs(t, early.Sync(), unix.EIO)
+	_, err = late.WriteString("stale")
+	require.ErrorIs(t, err, unix.EIO)
+	assert.Equal(t, "other", b.read("f"))
 }

@@ -3,21 +3,25 @@ package fusefs
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"github.com/nfsrdma/nfsrdma/internal/rangelock"
 	"github.com/nfsrdma/nfsrdma/nfs"
 )
 
 // This file keeps the kernel's caches true to the locks on the server.
 
-// writeBack hands the client what has been written to n through mappings. The client makes that stable, with all else
-// that it has of n, before it changes a lock. At a close the kernel sends those pages by itself.
-func (fs *fileSystem) writeBack(ctx context.Context, n *node) error {
+// writeBack hands the client what has been written through mappings, if r gives up a lock or makes it shared. The client
+// makes that stable before it changes a lock. At a close the kernel sends those pages by itself.
+//
+// No other request may drop the pages: that makes the kernel ignore the reply that tells a holder of a shorter length.
+func (fs *fileSystem) writeBack(ctx context.Context, r *lockRequest) error {
+	n := r.file.node
 	fs.mu.Lock()
-	mapped := fs.serverLocks && n.mayBeMapped()
+	h := n.locks.find(r.owner)
+	mapped := fs.serverLocks && n.mayBeMapped() && !r.Exclusive && h != nil && len(h.locks.Within(r.Range)) > 0
 	fs.mu.Unlock()
 	if !mapped {
 		return nil
@@ -40,11 +44,7 @@ func (fs *fileSystem) dropCaches(ctx context.Context, f *file) {
 		n.Expire()
 	}
 	fs.mu.Unlock()
-	if f.mappable() { // It is not safe to announce a length then.
-		_ = fs.dropPages(ctx, n, 0, 0)
-	} else {
-		_ = fs.validatePages(ctx, f)
-	}
+	_ = fs.validatePages(ctx, f, true)
 }
 
 // isLockedOnServer reports whether the kernel may not keep the attributes of n. It then asks for them before each read,
@@ -66,33 +66,60 @@ func (fs *fileSystem) checkLocks(cancel <-chan struct{}, in *fuse.GetAttrIn) fus
 }
 
 // checkLocks returns an error if a lock that was taken through f has been lost.
-func (f *file) checkLocks(ctx context.Context) (err error) {
-	if f.readable {
-		_, err = f.WithContext(ctx).Read(nil)
-	} else {
-		_, err = f.serverOpen.WithContext(ctx).Write(nil)
-	}
-	if errors.Is(err, nfs.ErrLockLost) {
+func (f *file) checkLocks(ctx context.Context) error {
+	if _, err := f.WithContext(ctx).Read(nil); errors.Is(err, nfs.ErrLockLost) {
 		return err
 	}
 	return nil
 }
 
-// checkAllLocks returns an error if any lock on n has been lost. The kernel writes mapped pages through an open of its
-// own choice, which need not be the one that they were locked by.
-func (fs *fileSystem) checkAllLocks(ctx context.Context, n *node) error {
-	var opens []*file
-	fs.mu.Lock()
-	for _, h := range n.locks.holders {
-		if fs.serverLocks {
-			opens = slices.AppendSeq(opens, maps.Keys(h.through))
-		}
+// guardWrite makes a write through f fail if its process loses an exclusive lock before the data has arrived. The
+// client does that only for the opens that a lock was taken through, so f takes one of those locks again.
+//
+// For mapped pages pid is 0, and all locks count, since the kernel writes those through an open of its own choice.
+func (fs *fileSystem) guardWrite(ctx context.Context, f *file, pid uint32) error {
+	if !fs.serverLocks {
+		return nil
 	}
+	fs.mu.Lock()
+	holders := slices.DeleteFunc(slices.Clone(f.node.locks.holders), func(h *holder) bool {
+		return len(h.locks) == 0 || h.through[f] != nil || slices.Contains(h.guarded, f)
+	})
 	fs.mu.Unlock()
-	for _, f := range opens {
-		if err := f.checkLocks(ctx); err != nil {
-			return err
+	if len(holders) == 0 {
+		return nil
+	}
+	process := numbersOf(fs.procs.status(pid), "Tgid")
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	for _, h := range holders {
+		if process == nil || process[0] == h.pid {
+			if err := fs.lockAgain(ctx, h, f); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
+}
+
+// lockAgain takes an exclusive lock of h through f too. To take a shared one could undo an upgrade that is under way.
+// The caller holds fs.mu, which is released meanwhile.
+func (fs *fileSystem) lockAgain(ctx context.Context, h *holder, f *file) error {
+	t := &f.node.locks
+	for h.unlocking {
+		if err := fs.awaitLocks(ctx, t, nil); err != nil {
+			return err
+		}
+	}
+	i := slices.IndexFunc(h.locks, func(l rangelock.Lock) bool { return l.Exclusive })
+	if i < 0 {
+		return nil
+	}
+	err := fs.askServer(ctx, h, &attempt{&lockRequest{Lock: h.locks[i], file: f, owner: h.owner}, func() {}}, nil)
+	if err == nil {
+		h.guarded = append(h.guarded, f)
+	} else if errors.Is(err, nfs.ErrLockLost) {
+		return err
+	}
+	return ctx.Err()
 }

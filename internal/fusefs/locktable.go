@@ -33,6 +33,7 @@ type holder struct {
 	requests  int // how many are using the holder
 	unlocking bool
 	onServer  nfs.LockOwner
+	guarded   []*file // further opens whose writes fail if the locks are lost: see guardWrite
 }
 
 // A lockRequest is a request to take or to test a lock.
@@ -83,7 +84,9 @@ func (t *lockTable) add(h *holder, r *lockRequest) {
 }
 
 func (t *lockTable) remove(h *holder, r rangelock.Range) {
-	h.locks = h.locks.Without(r)
+	if h.locks = h.locks.Without(r); len(h.locks) == 0 {
+		h.guarded = nil
+	}
 	for f, locks := range h.through {
 		if h.through[f] = locks.Without(r); len(h.through[f]) == 0 {
 			delete(h.through, f)

@@ -80,7 +80,7 @@ func (fs *fileSystem) open(ctx context.Context, n *node, pid, flags uint32, out 
 	if err != nil {
 		return err
 	}
-	if err = fs.validatePages(ctx, fs.register(ctx, n, serverOpen, flags, out)); err != nil {
+	if err = fs.validatePages(ctx, fs.register(ctx, n, serverOpen, flags, out), false); err != nil {
 		fs.release(ctx, out.Fh)
 	}
 	out.OpenFlags |= fuse.FOPEN_KEEP_CACHE

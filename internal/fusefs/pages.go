@@ -26,8 +26,8 @@ type pageCache struct {
 	changeID uint64
 }
 
-// validatePages makes sure that a new open reads no page from before a change.
-func (fs *fileSystem) validatePages(ctx context.Context, f *file) error {
+// validatePages makes sure that f, which is new or has just taken a lock, reads no page from before a change.
+func (fs *fileSystem) validatePages(ctx context.Context, f *file, locked bool) error {
 	n, pages := f.node, &f.node.pages
 	// The claim makes those who open at the same time wait until the pages are gone.
 	release, err := fs.claim(ctx, n)
@@ -38,7 +38,7 @@ func (fs *fileSystem) validatePages(ctx context.Context, f *file) error {
 	fs.mu.Lock()
 	began, size := fs.now(), n.Size()
 	mapped := slices.ContainsFunc(n.files, func(other *file) bool { return other != f && other.mappable() })
-	grown := f.readable && !mapped && size > pages.size
+	grown := (locked || f.readable && !mapped) && size > pages.size
 	stale := pages.staleAt > pages.droppedAt || grown
 	pages.filled = pages.filled && !stale
 	fs.mu.Unlock()
@@ -63,12 +63,25 @@ func (fs *fileSystem) validatePages(ctx context.Context, f *file) error {
 
 // announceLength makes the kernel take a greater length for a file. The reply to an open cannot carry it. A read
 // would ask for it, but splice does not, and the kernel ignores the answer if another open drops the pages meanwhile.
-// The one sure way is to give it the last byte, which could overwrite one that a mapping has changed.
+// The one sure way is to give it the last byte, unless it has that already and a mapping may have changed it.
 func (fs *fileSystem) announceLength(ctx context.Context, f *file, size int64) {
-	last := make([]byte, 1)
-	if _, err := f.WithContext(ctx).ReadAt(last, size-1); err == nil { // A read will meet any error again.
-		_ = unlessCancelled(ctx, func() { fs.kernel.storePages(f.node.id, size-1, last) })
+	n, last := f.node, make([]byte, 1)
+	fs.mu.Lock()
+	if i := slices.IndexFunc(n.files, func(f *file) bool { return f.readable }); !f.readable && i >= 0 {
+		f = n.files[i]
 	}
+	mappable := slices.ContainsFunc(n.files, (*file).mappable)
+	fs.mu.Unlock()
+	if f.readable { // If no open is, nobody sees the byte before it is dropped.
+		if _, err := f.WithContext(ctx).ReadAt(last, size-1); err != nil { // A read will meet any error again.
+			return
+		}
+	}
+	_ = unlessCancelled(ctx, func() {
+		if !mappable || !fs.kernel.hasByte(n.id, size-1) {
+			fs.kernel.storePages(n.id, size-1, last)
+		}
+	})
 }
 
 // dropPages is the kernel's dropPages, for a caller who may be killed while that waits for a silent server.

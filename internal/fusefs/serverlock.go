@@ -90,27 +90,7 @@ func (fs *fileSystem) attemptLock(ctx context.Context, h *holder, r *lockRequest
 	t := &r.file.node.locks
 	restarted, restart := context.WithCancel(ctx)
 	defer restart()
-	mine := &attempt{r, restart}
-	t.attempts = append(t.attempts, mine)
-	fs.mu.Unlock()
-	if r.interrupt == nil {
-		err = h.view(ctx, r.file).TryLock(clientLock(r.Lock))
-	} else {
-		waiting, stop := context.WithCancel(ctx)
-		timer := time.AfterFunc(minAttempt, func() {
-			defer stop()
-			select {
-			case <-r.interrupt:
-			case <-restarted.Done():
-			}
-		})
-		err = h.view(waiting, r.file).Lock(clientLock(r.Lock))
-		timer.Stop()
-		stop()
-	}
-	fs.mu.Lock()
-	t.attempts = slices.DeleteFunc(t.attempts, func(a *attempt) bool { return a == mine })
-	if t.wake(); err == nil {
+	if err = fs.askServer(ctx, h, &attempt{r, restart}, restarted.Done()); err == nil {
 		t.add(h, r)
 		for _, a := range t.attempts {
 			if _, other := a.conflict(); other != nil { // Here it is woken sooner, and a deadlock is seen.
@@ -119,6 +99,32 @@ func (fs *fileSystem) attemptLock(ctx context.Context, h *holder, r *lockRequest
 		}
 	}
 	return errors.Is(err, context.Canceled) && restarted.Err() != nil && ctx.Err() == nil, err
+}
+
+// askServer makes the attempt a. One that waits ends at a signal, or once restarted is closed. The caller holds fs.mu,
+// which is released meanwhile.
+func (fs *fileSystem) askServer(ctx context.Context, h *holder, a *attempt, restarted <-chan struct{}) error {
+	t := &a.file.node.locks
+	t.attempts = append(t.attempts, a)
+	fs.mu.Unlock()
+	defer func() {
+		fs.mu.Lock()
+		t.attempts = slices.DeleteFunc(t.attempts, func(other *attempt) bool { return other == a })
+		t.wake()
+	}()
+	if a.interrupt == nil {
+		return h.view(ctx, a.file).TryLock(clientLock(a.Lock))
+	}
+	waiting, stop := context.WithCancel(ctx)
+	defer stop()
+	defer time.AfterFunc(minAttempt, func() {
+		defer stop()
+		select {
+		case <-a.interrupt:
+		case <-restarted:
+		}
+	}).Stop()
+	return h.view(waiting, a.file).Lock(clientLock(a.Lock))
 }
 
 // unlockOnServer is unlock for locks on the server. It fails only if they may still be held.
