@@ -182,3 +182,26 @@ func TestDelegationsAreBoundedInNumberAndIdleTime(t *testing.T) {
 		assert.Zero(t, p.delegations())
 	})
 }
+
+// A bind has a time limit, and to cancel a call that has a chunk can cost its connection.
+func TestNewConnectionIsBoundWithoutAChunk(t *testing.T) {
+	withPair(t, harness.Config{}, func(t *testing.T, p *pair) {
+		before := p.Stats().ReplyChunks
+		p.Server.Disconnect()
+		time.Sleep(10 * time.Second)
+		assert.EqualValues(t, 2, p.Server.Stats().Operations["BIND_CONN_TO_SESSION"])
+		assert.Equal(t, before, p.Stats().ReplyChunks)
+	})
+}
+
+func TestOpenFollowsANameThatIsGivenToAnotherFileMeanwhile(t *testing.T) {
+	withPair(t, harness.Config{}, func(t *testing.T, p *pair) {
+		require.NoError(t, p.other.WriteFile(t.Context(), "g", []byte("other"), 0o644))
+		rule := p.Inject(harness.AtServer("rename", func(x *harness.Exchange) {
+			assert.NoError(t, p.other.Rename(t.Context(), "g", "f"))
+			x.Serve()
+		}), harness.Trigger{Procedure: "OPEN"})
+		assert.Equal(t, "other", p.get(p.open(p.ours, os.O_RDONLY)))
+		assert.Equal(t, 1, rule.Fired())
+	})
+}

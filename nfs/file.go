@@ -166,7 +166,7 @@ func (f *File) Flush() error {
 
 // Close syncs a file that is open for writing, and releases it and its locks. If the context ends first, Close returns its error
 // and the client goes on writing; if that fails, [Client.Close] says so.
-// It waits for writes that are under way, but not for other methods, which run to their own end.
+// It waits for writes that are under way, ends a wait for a lock, and lets other methods run to their own end.
 func (f *File) Close() error {
 	if err := f.enter(closeMethod); err != nil {
 		return f.wrap("close", err)

@@ -1,6 +1,7 @@
 package nfs
 
 import (
+	"context"
 	"io/fs"
 	"sync"
 )
@@ -16,6 +17,9 @@ type usage struct {
 	writes  int // Close waits for these methods, so that it covers their data.
 	// written is made by Close if there are writes, and closed when the last of them returns.
 	written chan struct{}
+	// closing ends with Close, and with it the waits for locks. The first of those makes it.
+	closing  context.Context
+	endWaits context.CancelFunc
 }
 
 // A method is a kind of method of File.
@@ -41,7 +45,23 @@ func (f *File) enter(m method) error {
 	if f.use.closed = m == closeMethod; f.use.closed && f.use.writes > 0 {
 		f.use.written = make(chan struct{})
 	}
+	if f.use.closed && f.use.closing != nil {
+		f.use.endWaits()
+	}
 	return nil
+}
+
+// whenClosed returns a context that ends when Close begins.
+func (f *File) whenClosed() context.Context {
+	f.use.mu.Lock()
+	defer f.use.mu.Unlock()
+	if f.use.closing == nil {
+		f.use.closing, f.use.endWaits = context.WithCancel(context.Background())
+	}
+	if f.use.closed {
+		f.use.endWaits()
+	}
+	return f.use.closing
 }
 
 func (f *File) leave(m method) {

@@ -39,6 +39,8 @@ type Handles struct {
 	protocol  protocol
 	observers observers
 	umask     fs.FileMode
+	// state is the open that protocol goes through, if any.
+	state openState
 }
 
 // Handles returns the by-handle side of c.
@@ -336,10 +338,24 @@ func (h Handles) CreateFile(ctx context.Context, name Name, flag int, perm fs.Fi
 // those of a File from its Open. The view is only for that file, and does not keep f open. If f is nil, or the server
 // holds no open for it, the view is h.
 func (h Handles) WithOpen(f *File) Handles {
-	if f != nil && f.state != nil {
-		h.protocol = h.protocol.through(f.state)
+	if f == nil {
+		return h
+	}
+	return h.through(f.state)
+}
+
+func (h Handles) through(state openState) Handles {
+	if state != nil {
+		h.protocol, h.state = h.protocol.through(state), state
 	}
 	return h
+}
+
+// Delegated reports whether the client holds a delegation for file. Getattr then makes no call, and no other client can
+// change the file or its names unnoticed.
+func (h Handles) Delegated(file Handle) bool {
+	_, held := h.protocol.delegated(h.client.background, file)
+	return held
 }
 
 // Stat is [Handles.Getattr] with a size that includes what Files have written so far. It flushes nothing.

@@ -2,6 +2,7 @@ package nfs
 
 import (
 	"context"
+	"io/fs"
 	"math"
 	"syscall"
 
@@ -56,7 +57,15 @@ func (f *File) lock(l Lock, wait bool) error {
 	if err := f.inode.flush(f.ctx); err != nil {
 		return err
 	}
-	if err = f.writer.handles.protocol.lock(f.ctx, f.inode.handle, f.lockOwner, wanted, wait); err == nil {
+	ctx, cancel := context.WithCancel(f.ctx)
+	defer cancel()
+	closed := f.whenClosed()
+	defer context.AfterFunc(closed, cancel)()
+	err = f.writer.handles.protocol.lock(ctx, f.inode.handle, f.lockOwner, wanted, wait)
+	switch {
+	case closed.Err() != nil && (err != nil || f.lockOwner == nil): // The File's own locks are about to end.
+		return fs.ErrClosed
+	case err == nil:
 		f.inode.changed()
 	}
 	return err

@@ -339,3 +339,54 @@ func TestClosingTheClientEndsLocksAndWaits(t *testing.T) {
 		assert.Nil(t, p.inTheWay(exclusive))
 	})
 }
+
+func TestBytesUnderALostLockDoNotRideWithAnotherFiles(t *testing.T) {
+	withPair(t, harness.Config{}, func(t *testing.T, p *pair) {
+		f, plain := p.locked(p.ours, nfs.Lock{Offset: 1, Exclusive: true}), p.open(p.ours, os.O_RDWR)
+		restore := p.link.cut()
+		p.put(plain, "t")
+		_, err := f.WriteAt([]byte("oops"), 1)
+		require.NoError(t, err)
+		taker := p.locked(p.other, exclusive)
+		p.put(taker, "taken")
+		require.NoError(t, taker.Sync())
+		restore()
+		assert.ErrorIs(t, f.Close(), nfs.ErrLockLost)
+		assert.Equal(t, "taken", p.get(taker))
+	})
+}
+
+func TestRevokedLockStopsTheWritesOfEachFileOfItsOwner(t *testing.T) {
+	withPair(t, harness.Config{}, func(t *testing.T, p *pair) {
+		var owner nfs.LockOwner
+		first, second := p.open(p.ours, os.O_RDONLY).WithLockOwner(&owner), p.open(p.ours, os.O_RDWR).WithLockOwner(&owner)
+		require.NoError(t, first.Lock(nfs.Lock{}))
+		require.NoError(t, second.Lock(exclusive))
+		require.Equal(t, 1, p.Server.RevokeLocks())
+		p.put(second, "stale")
+		assert.ErrorIs(t, second.Close(), nfs.ErrLockLost)
+		assert.Equal(t, "first", p.get(p.locked(p.other, exclusive)))
+	})
+}
+
+func TestCloseEndsAWaitForALock(t *testing.T) {
+	withPair(t, harness.Config{}, func(t *testing.T, p *pair) {
+		holder, waiter := p.locked(p.other, exclusive), p.open(p.ours, os.O_RDWR)
+		time.AfterFunc(time.Minute, func() { assert.NoError(t, waiter.Close()) })
+		assert.ErrorIs(t, waiter.Lock(exclusive), os.ErrClosed)
+		require.NoError(t, holder.Close())
+		assert.Nil(t, p.inTheWay(exclusive))
+	})
+}
+
+func TestLostLockFailsNoOtherFile(t *testing.T) {
+	withPair(t, harness.Config{}, func(t *testing.T, p *pair) {
+		lost, good := p.locked(p.ours, exclusive), p.open(p.ours, os.O_RDWR)
+		require.Equal(t, 1, p.Server.RevokeLocks())
+		p.put(lost, "stale")
+		require.ErrorIs(t, lost.Close(), nfs.ErrLockLost)
+		require.NoError(t, good.Lock(exclusive))
+		p.put(good, "fresh")
+		assert.NoError(t, good.Close())
+	})
+}

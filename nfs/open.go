@@ -47,9 +47,7 @@ func (c *Client) OpenFile(ctx context.Context, name string, flag int, perm fs.Fi
 
 func (h Handles) open(ctx context.Context, node Node, state openState, name string, flag int) *File {
 	c := h.client
-	if state != nil {
-		h.protocol = h.protocol.through(state)
-	}
+	h = h.through(state)
 	ino, credential := c.inodes.acquire(c.Handles(), node.Handle, name), c.Credential(ctx)
 	ino.size.Store(node.Attr.Size)
 	background := WithCredential(c.background, credential)
@@ -102,12 +100,15 @@ func (c *Client) openOrCreate(
 	if c.cache != nil && c.cache.config.NoCloseToOpen {
 		t = trustAttrs
 	}
-	for range maxCreateRaces {
+	for try := range maxCreateRaces {
 		var at place
 		at, err = c.walkTrusting(ctx, name, step, t)
 		switch {
 		case err == nil:
 			state, err = c.openExisting(ctx, at.Node, flag)
+			if try == 0 && c.Version() != Version3 && errors.Is(err, syscall.ESTALE) {
+				continue // Another file may have been given the name while the OPEN waited for a recall.
+			}
 			return at.Node, state, err
 		case flag&os.O_CREATE == 0 || at.name.Base == "":
 			return Node{}, nil, err
@@ -147,7 +148,7 @@ func (c *Client) openExisting(ctx context.Context, node Node, flag int) (state o
 		if want := rightsToOpen(flag); err == nil && granted&want != want {
 			err = syscall.EACCES
 		}
-		h.protocol = h.protocol.through(state)
+		h = h.through(state)
 	}
 	if err == nil && regular && flag&os.O_TRUNC != 0 {
 		err = h.Setattr(ctx, node.Handle, Change{Size: new(int64(0))})

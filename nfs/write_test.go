@@ -15,6 +15,7 @@ import (
 	"syscall"
 	"testing"
 	"testing/iotest"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -74,15 +75,22 @@ func TestDataLostInARestartIsSentAgain(t *testing.T) {
 }
 
 func TestVerifierThatNeverMatchesFallsBackToFileSync(t *testing.T) {
-	r := smallRig(t)
-	r.on(nfs3.ProcCommit, func(q request) (rpc.Result, error) {
-		return q.answer(nfs3.CommitRes{Verifier: 12345}.Append(nil), 0)
+	synctest.Test(t, func(t *testing.T) {
+		r := smallRig(t)
+		r.on(nfs3.ProcCommit, func(q request) (rpc.Result, error) {
+			return q.answer(nfs3.CommitRes{Verifier: 12345}.Append(nil), 0)
+		})
+		// The fallback ends if the queue runs empty. On the fake clock, a delay lets the writer always keep ahead.
+		r.on(nfs3.ProcWrite, func(q request) (rpc.Result, error) {
+			time.Sleep(time.Millisecond)
+			return q.forward()
+		})
+		data := random(2 * maxBuffers * block)
+		r.put("f", data)
+		assert.GreaterOrEqual(t, r.count(nfs3.ProcCommit), mismatchesBeforeFileSync)
+		assert.LessOrEqual(t, r.count(nfs3.ProcCommit), mismatchesBeforeFileSync+1)
+		r.survives("f", data)
 	})
-	data := random(2 * maxBuffers * block)
-	r.put("f", data)
-	assert.GreaterOrEqual(t, r.count(nfs3.ProcCommit), mismatchesBeforeFileSync)
-	assert.LessOrEqual(t, r.count(nfs3.ProcCommit), mismatchesBeforeFileSync+1)
-	r.survives("f", data)
 }
 
 func TestServerThatKeepsNothingFailsWithinABound(t *testing.T) {

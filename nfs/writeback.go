@@ -25,6 +25,11 @@ type writer struct {
 	background context.Context // the client's, with credential
 }
 
+// mayCarryFor reports whether the WRITEs of w may hold bytes of other. Those of an open must fail if its lock is lost.
+func (w *writer) mayCarryFor(other *writer) bool {
+	return w == other || w.credential == other.credential && w.handles.state == nil && other.handles.state == nil
+}
+
 // write copies p into the queue.
 func (ino *inode) write(ctx context.Context, of *writer, p []byte, offset int64) (n int, err error) {
 	for err == nil && n < len(p) {
@@ -46,7 +51,7 @@ func (ino *inode) extend(of *writer, p []byte, offset int64) (int, error) {
 		return 0, err
 	}
 	e := ino.queue.filling()
-	if e == nil || e.end() != offset || e.credential != of.credential || !e.mayAppend(p) {
+	if e == nil || e.end() != offset || !e.mayCarryFor(of) || !e.mayAppend(p) {
 		return 0, nil
 	}
 	if pool := ino.handles.client.writePool; len(e.data)+len(p) > cap(e.data) && cap(e.data) < pool.size {
@@ -328,6 +333,9 @@ func (ino *inode) send(e *extent, fileSync bool) {
 	ino.mu.Lock()
 	defer ino.mu.Unlock()
 	e.finishWrite(state, latest, mixedVerifiers)
+	if errors.Is(err, ErrLockLost) && e.err == nil { // That says nothing against the user's other Files.
+		e.writeFailure = new(writeFailure)
+	}
 	if err != nil {
 		ino.fail(e.writeFailure, err)
 	} else if state == stable {

@@ -166,7 +166,7 @@ func (o *Open) updateLockView() {
 		if view == nil {
 			view = new(lockView)
 		}
-		if view.lost = view.lost || w.lost; w.anchor == o {
+		if view.lost = view.lost || w.lost; w.anchor.access&o.access == o.access {
 			view.state, view.owner = w.state, w
 		}
 	}
@@ -209,11 +209,15 @@ func (w *LockOwner) lockIn(s *session, l rangelock.Lock, wait bool) error {
 	c.mu.Lock()
 	anchor, state, lost := w.anchor, w.state, w.lost
 	args := nfs4.LockArgs{Type: lockType(l, wait), Owner: w.name}
+	var need nfs4.Share // The anchor's access bounds the I/O that can carry the locks' stateid.
+	for _, o := range w.opens {
+		need |= o.access
+	}
 	c.mu.Unlock()
 	if lost {
 		return ErrLockLost
 	}
-	open, err := anchor.readyToLock(s, l.Exclusive)
+	open, err := anchor.readyToLock(s, need)
 	if err != nil {
 		return err
 	}
@@ -241,18 +245,13 @@ func (w *LockOwner) lockIn(s *session, l rangelock.Lock, wait bool) error {
 	return nil
 }
 
-// readyToLock returns a stateid of o that the server knows, with the access that the lock needs. An owner that has several
-// opens may need more than its anchor has.
-func (o *Open) readyToLock(s *session, exclusive bool) (*openState, error) {
-	need := nfs4.ShareRead
-	if exclusive {
-		need = nfs4.ShareWrite
-	}
+// readyToLock returns a stateid of o that the server knows, and that has the given access.
+func (o *Open) readyToLock(s *session, need nfs4.Share) (*openState, error) {
 	c := o.client
 	c.mu.Lock()
 	state, access := o.state.Load(), o.access
 	c.mu.Unlock()
-	if state.epoch >= s.epoch && state.isOpen() && access&need != 0 {
+	if state.epoch >= s.epoch && state.isOpen() && access&need == need {
 		return state, nil
 	}
 	err := o.reopen(c.background, s, nfs4.OpenArgs{Claim: nfs4.ClaimFH, Access: need})
@@ -361,8 +360,12 @@ func (w *LockOwner) end() {
 	if c := w.client; w.anchor != nil && !w.ending {
 		w.ending = true
 		c.spawnLocked(func() {
-			w.turn <- struct{}{}
-			defer func() { <-w.turn }()
+			select {
+			case w.turn <- struct{}{}:
+				defer func() { <-w.turn }()
+			case <-c.background.Done():
+				return
+			}
 			_ = w.unlock(nil, rangelock.Whole) // The CLOSE that follows drops what is left.
 			w.leaveIfIdle()
 		})

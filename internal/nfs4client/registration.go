@@ -20,6 +20,8 @@ const (
 	// cachedResponse holds the reply to any change. Linux grants fewer slots for a larger one.
 	cachedResponse = 1024
 	wantedOps      = 64
+	// sessionResult is room for the result of CREATE_SESSION.
+	sessionResult = 96
 
 	// A session must allow the longest COMPOUND that has a fixed length, and a page of data.
 	minOps, minSize = 9, 4096 + payloadOverhead
@@ -58,7 +60,9 @@ func (c *Client) callAloneBy(
 	x := c.beginAlone(c.config.Credential)
 	defer x.End()
 	x.Op(op, args)
-	x.Room(5 * nfs4.MaxOpaque)
+	if x.Room(sessionResult); op == nfs4.OpExchangeID { // The others stay inline: to cancel a call with a chunk can cost its connection.
+		x.Room(5 * nfs4.MaxOpaque)
+	}
 	// Linux wants CREATE_SESSION from the address that EXCHANGE_ID came from.
 	x.call.Affinity, x.call.SamePath = 1, true
 	x.seal()
