@@ -96,7 +96,7 @@ func (fs *fileSystem) updateAttr(ctx context.Context, n *node, uid uint32, forRe
 	if current {
 		return nil
 	}
-	if writer == nil && !forRead && fs.refreshSiblings(ctx, n) {
+	if writer == nil && !forRead && !fs.handles.Delegated(n.Handle) && fs.refreshSiblings(ctx, n) {
 		return nil
 	}
 	if writer != nil {

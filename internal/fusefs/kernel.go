@@ -34,6 +34,10 @@ func (k kernel) mapsUncachedFiles() bool { return k.offers(fuse.CAP_DIRECT_IO_AL
 // detaches what is mounted there and makes the path of an open file or a working directory read as deleted.
 func (k kernel) expiresEntries() bool { return k.offers(fuse.CAP_HAS_EXPIRE_ONLY) }
 
+// awaitsWriteBack reports whether dropPages is sure to wait for pages that the kernel had begun to write already, as it
+// does at munmap. It has since Linux 6.16, and this is the first version of the protocol that is certainly later.
+func (k kernel) awaitsWriteBack() bool { return k.server.KernelSettings().Minor >= 45 }
+
 // dropAttributes makes the kernel forget the attributes of a node, and ignore those in any reply that is under way.
 // It never blocks.
 func (k kernel) dropAttributes(node uint64) { k.server.InodeNotify(node, -1, 0) }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
@@ -12,6 +13,10 @@ import (
 )
 
 // This file keeps the kernel's caches true to the locks on the server.
+
+// dispatchDelay is the time that a WRITE which the kernel sent before an unlock is given to reach its handler. Each
+// request has a goroutine, and nothing shows that an earlier one has yet to run.
+const dispatchDelay = time.Millisecond
 
 // writeBack hands the client what has been written through mappings, if r gives up a lock or makes it shared. The client
 // makes that stable before it changes a lock. At a close the kernel sends those pages by itself.
@@ -28,7 +33,9 @@ func (fs *fileSystem) writeBack(ctx context.Context, r *lockRequest) error {
 	}
 	return unlessCancelled(ctx, func() {
 		fs.kernel.dropPages(n.id, 0, 0)
-		// An older kernel does not wait for the pages that it had begun to write already, as it does at munmap.
+		if !fs.kernel.awaitsWriteBack() {
+			time.Sleep(dispatchDelay)
+		}
 		n.mappedWrites.Lock()
 		defer n.mappedWrites.Unlock()
 	})

@@ -131,9 +131,12 @@ func (fs *fileSystem) lookupCached(ctx context.Context, e entry) (*node, error) 
 // lookupDelegated is lookupCached for a file whose attributes cost no call. To take a name from a file changes them,
 // so they show whether the name holds, however old it is.
 func (fs *fileSystem) lookupDelegated(ctx context.Context, e entry) (*node, error) {
+	if !fs.version4 || fs.config.LookupCache == LookupNone || fs.config.DirMax == 0 {
+		return nil, nil
+	}
 	named := func() *node {
 		n := fs.lastChild(e.dir, e.base)
-		if n == nil || !n.mayBeDelegated || !n.KeepsName() || n.namedAt <= e.dir.ChangedAt || n.Unflushed() {
+		if n == nil || !n.KeepsName() || n.namedAt <= e.dir.ChangedAt || n.Unflushed() {
 			return nil
 		}
 		return n
@@ -141,7 +144,7 @@ func (fs *fileSystem) lookupDelegated(ctx context.Context, e entry) (*node, erro
 	fs.mu.Lock()
 	n := named()
 	fs.mu.Unlock()
-	if n == nil || fs.config.LookupCache == LookupNone || fs.config.DirMax == 0 {
+	if n == nil || !fs.handles.Delegated(n.Handle) {
 		return nil, nil
 	}
 	if err := fs.permitCachedLookup(ctx, e.dir); err != nil {

@@ -32,8 +32,6 @@ type node struct {
 	locks    lockTable
 
 	namedAt instant // when its last name was asked for
-	// mayBeDelegated says that its last open was one for which the server may have given a delegation.
-	mayBeDelegated bool
 	// mayHaveMoved is set when another client changes the file, as a rename does, until it is found by name again.
 	mayHaveMoved bool
 	// rewalking lists the threads whose open was sent back to walk its path again: see checkName.

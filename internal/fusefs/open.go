@@ -209,7 +209,7 @@ func (fs *fileSystem) register(ctx context.Context, n *node, serverOpen *nfs.Fil
 		f.closing.unreported = true
 	}
 	n.opens++
-	n.files, n.mayBeDelegated = append(n.files, f), fs.version4 && !f.writable
+	n.files = append(n.files, f)
 	out.Fh = fs.newID()
 	fs.files[out.Fh] = f
 	return f
