@@ -5,10 +5,13 @@ package differential
 import (
 	"fmt"
 	"os"
+	"path"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 )
 
 func TestOpenSeesEarlierClose(t *testing.T) {
@@ -51,6 +54,35 @@ func TestSimultaneousOpensSeeEarlierClose(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestDelegatedFileShowsEveryChange(t *testing.T) {
+	onlyOn(t, 4, "version 3 has no delegations")
+	compare(t, shared.with("actimeo=0"), func(s *side) {
+		r, a, server, delegated := s.as(root), s.as(alice), s.server(), 0
+		for i, writer := range []*process{r, s.secondClient(root)} {
+			for j, change := range []string{"put @ new", "truncate @ 1", "chmod @ 600", "utimes @ 5", "link @ @.2", "rename @ @.2", "unlink @"} {
+				name := fmt.Sprintf("%d-%d", i, j)
+				server.do("put %s old", name)
+				a.do("cat %s; open f %[1]s r", name)
+				if s.isDelegated(name) {
+					delegated++
+				}
+				awaitTick()
+				writer.do("%s", strings.ReplaceAll(change, "@", name))
+				a.do("cat %s; stat %[1]s; close f", name)
+			}
+		}
+		require.Equal(t, !s.setup.kernel, delegated > 0, "%d files were delegated", delegated)
+	})
+}
+
+func (s *side) isDelegated(name string) bool {
+	var st unix.Stat_t
+	require.NoError(s.t, unix.Stat(path.Join(s.dir, name), &st))
+	locks, err := os.ReadFile("/proc/locks")
+	require.NoError(s.t, err)
+	return regexp.MustCompile(fmt.Sprintf(`DELEG .*:%d `, st.Ino)).Match(locks)
 }
 
 func TestListingDropsStaleNames(t *testing.T) {

@@ -4,9 +4,11 @@ package differential
 
 import (
 	"cmp"
+	"fmt"
 	"os"
 	"os/exec"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -70,7 +72,7 @@ var calls = map[string]func(operands) string{
 	"ftruncate": func(o operands) string { return status(unix.Ftruncate(o.fd(0), o.offset(1))) },
 	"fallocate": func(o operands) string { return status(unix.Fallocate(o.fd(0), 0, 0, o.offset(1))) },
 	"fchmod":    func(o operands) string { return status(unix.Fchmod(o.fd(0), o.mode(1))) },
-	"flock":     func(o operands) string { return status(unix.Flock(o.fd(0), unix.LOCK_EX|unix.LOCK_NB)) },
+	"dup":       func(o operands) string { fd, err := unix.Dup(o.fd(0)); descriptors[o[1]] = fd; return status(err) },
 	"seekend":   func(o operands) string { n, err := unix.Seek(o.fd(0), 0, unix.SEEK_END); return count(int(n), err) },
 	"sendfile":  func(o operands) string { return count(unix.Sendfile(o.fd(0), o.fd(1), new(int64), o.number(2))) },
 	"copyrange": func(o operands) string {
@@ -81,6 +83,16 @@ var calls = map[string]func(operands) string{
 		err := unix.Fstat(o.fd(0), &st)
 		return outcome(describeStat(&st), err)
 	},
+
+	// These take a descriptor, and "sh", "ex" or "un". All but flock then take an offset and a length. A final w waits.
+	"flock":    func(o operands) string { return status(unix.Flock(o.fd(0), flockTypes[o[1]]|unix.LOCK_NB)) },
+	"flockw":   func(o operands) string { return status(unix.Flock(o.fd(0), flockTypes[o[1]])) },
+	"setlk":    func(o operands) string { return lockRange(o, unix.F_SETLK) },
+	"setlkw":   func(o operands) string { return lockRange(o, unix.F_SETLKW) },
+	"getlk":    func(o operands) string { return lockRange(o, unix.F_GETLK) },
+	"ofdsetlk": func(o operands) string { return lockRange(o, unix.F_OFD_SETLK) },
+	"ofdgetlk": func(o operands) string { return lockRange(o, unix.F_OFD_GETLK) },
+	"holder":   holder,
 
 	// A mapping has the name of its descriptor, and is shared.
 	"mmap":   mmap,
@@ -97,6 +109,34 @@ func open(o operands) string {
 		descriptors[o[0]] = fd
 	}
 	return status(err)
+}
+
+var (
+	flockTypes = map[string]int{"sh": unix.LOCK_SH, "ex": unix.LOCK_EX, "un": unix.LOCK_UN}
+	rangeTypes = []string{unix.F_RDLCK: "sh", unix.F_WRLCK: "ex", unix.F_UNLCK: "un"}
+)
+
+// lockRange gives, for a command that tests, "free" or the lock that is in the way.
+func lockRange(o operands, command int) string {
+	l := unix.Flock_t{Type: int16(slices.Index(rangeTypes, o[1])), Start: o.offset(2), Len: o.offset(3)}
+	err := unix.FcntlFlock(uintptr(o.fd(0)), command, &l)
+	switch {
+	case err != nil || command != unix.F_GETLK && command != unix.F_OFD_GETLK:
+		return status(err)
+	case l.Type == unix.F_UNLCK:
+		return "free"
+	}
+	return fmt.Sprint(rangeTypes[l.Type], " ", l.Start, l.Len)
+}
+
+// holder tells whether F_GETLK names a process for the lock that is in the way.
+func holder(o operands) string {
+	l := unix.Flock_t{Type: int16(slices.Index(rangeTypes, o[1])), Start: o.offset(2), Len: o.offset(3)}
+	err := unix.FcntlFlock(uintptr(o.fd(0)), unix.F_GETLK, &l)
+	if l.Pid > 0 {
+		return outcome("a process", err)
+	}
+	return outcome(strconv.Itoa(int(l.Pid)), err)
 }
 
 func pread(o operands) string {

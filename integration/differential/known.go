@@ -22,7 +22,9 @@ const (
 	noACLErrno     difference = "With `allow_other` and no NFSACL, reading the access ACL gives ENODATA, not EOPNOTSUPP"
 	sameLength     difference = "`truncate` to the length that a file already has sets its modification time"
 	pidNamespace   difference = "A caller outside the PID namespace of the mount's process has no supplementary groups"
-	readOnlyLock   difference = "With version 4, an exclusive `flock` works on a file that is open only for reading"
+	localLocks     difference = "With version 4, `nolock` and `local_lock=` keep locks local"
+	lateUnlock     difference = "With version 4, the last `close` releases `flock` and open-file-description locks only just after it returns"
+	ofdHolder      difference = "With version 4, `F_GETLK` gives a process ID, not -1, for an open-file-description lock"
 	noNFS4ACL      difference = "With version 4, there is no attribute `system.nfs4_acl`"
 	emptyTrunc     difference = "With version 4, `O_TRUNC` on an empty file sets its modification time"
 	readOnlyTrunc  difference = "With version 4, `O_TRUNC` works together with `O_RDONLY`"
@@ -45,7 +47,9 @@ var known = map[difference]string{
 	noACLErrno:     "FUSE's own check of rights reads it in the same way, and fails on any other error",
 	sameLength:     "FUSE asks for it in the same way as for `O_TRUNC`, which must set the time",
 	pidNamespace:   "FUSE does not pass the groups on, and such a caller has no entry in `/proc` to read them from",
-	readOnlyLock:   "Locks are local, and the kernel's client takes them on the server even with `nolock`",
+	localLocks:     "nfs(5) says so, but the kernel's client obeys them only with version 3",
+	lateUnlock:     "FUSE reports that close only then, so another machine may still find them held",
+	ofdHolder:      "FUSE does not tell the mount's process which kind a lock is",
 	noNFS4ACL:      "The mount passes on only the attributes in `user.`; the server still obeys the ACL",
 	emptyTrunc:     "POSIX asks for that, and the kernel's client does it only with version 3",
 	readOnlyTrunc:  "It does on a local disk, but the kernel's client gives EACCES",

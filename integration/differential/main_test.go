@@ -38,8 +38,8 @@ func onlyOn(t *testing.T, major int, reason string) {
 	}
 }
 
-// allowDelegations turns the server's delegations on or off. The kernel's mounts are one client to the server, so none
-// would be recalled for the mount that plays the second client.
+// allowDelegations says whether the server gives new delegations. Only our mount gets any. The kernel's mounts are one
+// client to the server, so none of theirs would be recalled for the mount that plays the second client.
 func allowDelegations(allow bool) error {
 	return os.WriteFile("/proc/sys/fs/leases-enable", []byte(map[bool]string{false: "0", true: "1"}[allow]), 0)
 }

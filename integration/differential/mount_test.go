@@ -113,7 +113,7 @@ func (m setup) command(point string) *exec.Cmd {
 		port = relayPort()
 	}
 	source := "127.0.0.1:" + m.export
-	options := fmt.Sprintf("vers=%s,proto=tcp,port=%d,nolock,nosuid,nodev", *version, port)
+	options := fmt.Sprintf("vers=%s,proto=tcp,port=%d,%snosuid,nodev", *version, port, byVersion("nolock,", ""))
 	if m.kernel {
 		return exec.Command("mount.nfs", source, point, "-o", options+","+m.with("nosharecache,retry=0").options)
 	}

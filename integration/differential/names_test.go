@@ -42,10 +42,9 @@ func TestCallsBeyondTheProtocol(t *testing.T) {
 		r.do("open f a rw; fallocate f 9000; open t . w,tmpfile; setxattr a user.x y; getxattr a user.x; listxattr a")
 		r.do("open d a w,append,direct")
 		s.excuse(directAppend)
-		r.expect("EAGAIN", "flock f; open g a rw; flock g")
+		r.expect("EAGAIN", "flock f ex; open g a rw; flock g ex")
 		if version4() {
-			r.expect("EBADF", "open h b r; flock h")
-			s.excuse(readOnlyLock)
+			r.expect("EBADF", "open h b r; flock h ex")
 			r.do("getxattr a %s", nfs4ACLName)
 			s.excuse(noNFS4ACL)
 		}

@@ -99,6 +99,8 @@ type process struct {
 	*worker
 	side *side
 	name string
+	// onOurs is whether it works on a mount of ours.
+	onOurs bool
 	// pending is the step that was started and has not finished.
 	pending string
 }
@@ -145,6 +147,9 @@ func (p *process) expect(want, format string, args ...any) {
 }
 
 func (p *process) start(step string) {
+	if version4() {
+		require.NoError(p.side.t, allowDelegations(p.onOurs))
+	}
 	p.pending = step
 	p.send(step)
 }

@@ -138,7 +138,9 @@ func (s *side) server() *process { return s.spawn(root, "the server", s.dir) }
 func (s *side) on(m setup, u user, name string) *process {
 	point, err := m.mountPoint()
 	require.NoError(s.t, err)
-	return s.spawn(u, name, path.Join(point, path.Base(s.dir)))
+	p := s.spawn(u, name, path.Join(point, path.Base(s.dir)))
+	p.onOurs = !m.kernel
+	return p
 }
 
 // exists asks the server's own file system.

@@ -10,6 +10,7 @@ import (
 	"github.com/nfsrdma/nfsrdma/integration/internal/fixture"
 	"github.com/nfsrdma/nfsrdma/integration/internal/lab"
 	"github.com/nfsrdma/nfsrdma/integration/internal/likeos"
+	"github.com/nfsrdma/nfsrdma/integration/internal/locker"
 	"github.com/nfsrdma/nfsrdma/nfs"
 )
 
@@ -36,6 +37,13 @@ func TestGanesha(t *testing.T) {
 			assert.Equal(t, want, linux.Sums(dir))
 		})
 	}
+	run("Locks", func(t *testing.T, linux *lab.Lab, dir string) {
+		const options = "proto=tcp,vers=4.2"
+		linux.Run("cd " + dir + " && touch library")
+		program, kernel := buildLocker(t, linux), linux.MountByKernel(dir)
+		theirs, client := program.inGuest(t, linux), fixture.Mount(t, linux.Source(dir), fixture.Options(t, options))
+		checkConflicts(t, openInLibrary(t, client, "library"), openIn(t, theirs, kernel+"/library", locker.Fcntl), true)
+	})
 	run("LikeOS", func(t *testing.T, linux *lab.Lab, dir string) {
 		likeos.Check(t, fixture.Mount(t, linux.Source(dir), fixture.Options(t, "proto=tcp,vers=4.2")), 10)
 	})

@@ -85,8 +85,11 @@ func (l *Lab) Crash() {
 // client that first came during it, and that client can reclaim nothing after the next restart.
 func (l *Lab) AwaitGraceEnd() {
 	l.t.Helper()
-	l.Run("until grep -q Y /proc/fs/nfsd/v4_end_grace; do sleep 0.2; done")
+	l.Run(AwaitGraceEnd)
 }
+
+// AwaitGraceEnd is the shell command of [Lab.AwaitGraceEnd].
+const AwaitGraceEnd = "until grep -q Y /proc/fs/nfsd/v4_end_grace; do sleep 0.2; done"
 
 // UseGanesha has nfs-ganesha serve [Disk] until the test ends, in place of the kernel's server. It speaks only version 4
 // over TCP.
