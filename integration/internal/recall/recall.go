@@ -146,7 +146,7 @@ func (s *Scene) Idle(t *testing.T) {
 	require.NoError(t, err)
 	defer f.Close()
 	s.Recall(t, name)
-	s.Shell(t, "rm " + path.Join(s.Dir, name)) // Only an open that the server knows of keeps the file now.
+	s.Shell(t, "rm "+path.Join(s.Dir, name)) // Only an open that the server knows of keeps the file now.
 	data, err := io.ReadAll(f)
 	require.NoError(t, err)
 	assert.Equal(t, "new\n", string(data))
