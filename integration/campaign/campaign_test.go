@@ -166,7 +166,7 @@ const (
 // goals lists what a full campaign must reach.
 func goals() []string {
 	all := []string{cancelledRead, failedCall, refusedPin, refusedQueue, invalidatedWindow, boundedStalls}
-	all = append(all, cancelledOpen, replayedCall, addition, lostLock, cancelledLock, delegation, "CB_RECALL", "CB_NOTIFY_LOCK")
+	all = append(all, cancelledOpen, replayedCall, addition, lostLock, cancelledLock, lateWrite, delegation, "CB_RECALL", "CB_NOTIFY_LOCK")
 	faults := slices.Concat(harness.Survivable(), lies, []harness.Fault{harness.DelayHandshake(slowHandshake)})
 	for _, fault := range slices.Concat(faults, callbackFaults, revocations, pathFaults(harness.InProcess, 2)) {
 		all = append(all, fault.String())

@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"sync"
 	"syscall"
@@ -111,7 +112,7 @@ func (s *sharer) underLock(f *nfs.File, l nfs.Lock, do, release func() error) (h
 	}
 	s.lostLocks.Add(1)
 	lapsed := !s.prompt && time.Since(start) >= cmp.Or(s.config.Server.Lease, defaultLease)/2
-	if !lapsed && s.fired(harness.RevokeLocks(), harness.ExpireLease()) == 0 {
+	if !lapsed && !s.lateWrites && s.fired(harness.RevokeLocks(), harness.ExpireLease()) == 0 {
 		return false, fmt.Errorf("the server had no cause to take the lock: %w", cmp.Or(err, released))
 	}
 	return false, nil
@@ -202,14 +203,14 @@ func (s *sharer) inspect() error {
 	if err != nil {
 		return err
 	}
-	record, err := readRecord(f)
-	if err != nil {
+	record := make([]byte, recordSize)
+	if _, err = f.Read(record[:1]); err != nil { // It reads the rest ahead.
 		return errors.Join(err, f.Close())
 	}
 	s.idle()
 	floor := s.counter.confirmedSum()
 	held, err := s.underLock(f, s.drawLock(false), func() (err error) {
-		record, err = readRecord(f)
+		_, err = io.ReadFull(f, record[1:])
 		return err
 	}, unlocker(f))
 	if held {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/nfsrdma/nfsrdma/sim/harness"
 )
@@ -32,6 +33,7 @@ func (s *sharer) publish() error {
 		n.replaced.Store(true)
 	}
 	s.notef("publish %d as %s", edition, path)
+	start := time.Now()
 	f, err := s.client.OpenFile(s.ctx, path, os.O_WRONLY|os.O_CREATE, 0o644)
 	if err != nil {
 		return err
@@ -45,6 +47,9 @@ func (s *sharer) publish() error {
 		}
 	}
 	n.edition.Store(edition)
+	if took := time.Since(start); err == nil && s.prompt && took > defaultLease/2 {
+		return fmt.Errorf("a delegation held the change up for %v", took)
+	}
 	return err
 }
 

@@ -83,9 +83,12 @@ type scenario struct {
 	unpinnable bool
 	// Each of the workers takes so many steps, on files of at most span bytes.
 	workers, steps, span int
-	// The sharers take so many steps, on so many clients. prompt says that no fault keeps a client from the server for long.
+	// The sharers take so many steps, on so many clients.
 	sharers, sharerSteps, clients int
-	prompt                        bool
+	// lateWrites has WRITEs outlast their locks.
+	lateWrites bool
+	// prompt says that no fault keeps a client from the server for long.
+	prompt bool
 }
 
 func pick[T any](r *rand.Rand, from ...T) T { return from[r.IntN(len(from))] }
@@ -135,7 +138,7 @@ func newScenario(seed uint64) *scenario {
 func newFastPathScenario(seed uint64) *scenario {
 	s := newScenario(seed)
 	s.config.NoIntercept, s.lying, s.chaos.Faults = true, false, harness.Survivable()
-	s.config.MaxStall, s.prompt = 0, false
+	s.config.MaxStall, s.prompt, s.lateWrites = 0, false, false
 	s.keepToOneCache() // The harness cannot see which calls have run twice.
 	s.config.Server.Lease, s.config.Server.Grace = fakePatience, time.Minute
 	return s

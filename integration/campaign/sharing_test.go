@@ -18,8 +18,11 @@ import (
 	"github.com/nfsrdma/nfsrdma/sim/server"
 )
 
-// defaultLease is the server's.
-const defaultLease = 90 * time.Second
+const (
+	// defaultLease is the server's.
+	defaultLease = 90 * time.Second
+	lateWrite    = "revoke the locks, and hold a WRITE while another takes them"
+)
 
 var (
 	// callbackFaults take nothing from a client, and revocations take its state without warning.
@@ -51,12 +54,27 @@ func (s *scenario) drawSharing(r *rand.Rand) {
 	case 0:
 		s.chaos.Faults = append(s.chaos.Faults, revocations...)
 	case 1:
+		s.lateWrites = !realTime
 		s.chaos.Faults = append([]harness.Fault{harness.CutBeforeReply(), harness.Reboot(), harness.CutLink()}, revocations...)
 	case 2:
-		s.prompt, c.Server.Lease = true, 0
+		s.prompt, c.Server.Lease, c.Server.FullGrace = true, 0, false
 		s.chaos.Faults = []harness.Fault{harness.CutBeforeCall(), harness.CutBeforeReply(), harness.Reboot(), harness.ReorderReply()}
 	}
 	s.chaos.Faults = append(s.chaos.Faults, harness.RecallDelegations(), pick(r, callbackFaults...), pick(r, callbackFaults...))
+}
+
+// scriptSharing adds the faults whose timing a draw would seldom hit.
+func (s *scenario) scriptSharing(h *harness.Harness) {
+	if s.lateWrites {
+		h.Inject(harness.AtServer(lateWrite, func(x *harness.Exchange) {
+			if x.Node.RevokeLocks() == 0 || x.Wait(nil, 500*time.Millisecond) {
+				x.Serve()
+			}
+		}), harness.Trigger{Procedure: "WRITE", Times: 12})
+	}
+	if s.prompt && s.config.Link == harness.InProcess { // A recall that falls due meanwhile is lost.
+		h.Inject(harness.DelayHandshake(1500*time.Millisecond), harness.Trigger{Times: harness.Always})
+	}
 }
 
 // A sharing is the files that the sharers of a run have in common.
@@ -87,6 +105,7 @@ func newSharing(t *testing.T, r *run) *sharing {
 	if r.sharers == 0 {
 		return g
 	}
+	r.scriptSharing(h)
 	clients := []*nfs.Client{h.Client()}
 	for len(clients) < r.clients {
 		clients = append(clients, h.NewClient())
