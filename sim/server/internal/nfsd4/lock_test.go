@@ -40,9 +40,9 @@ func (p *peer) test(id nfs4.Stateid) nfs4.Status {
 	return r.Status
 }
 
-// lockWhole opens a file and locks all of it.
-func (p *peer) lockWhole(name nfs4.Name) (file op, open, lock nfs4.Stateid) {
-	file, open = p.open(name, shareBoth)
+// lockWhole opens "f" and locks all of it.
+func (p *peer) lockWhole() (file op, open, lock nfs4.Stateid) {
+	file, open = p.open("f", shareBoth)
 	p.must(file, firstLock(open, "l", nfs4.WriteLock, whole, &lock))
 	return file, open, lock
 }
@@ -50,7 +50,7 @@ func (p *peer) lockWhole(name nfs4.Name) (file op, open, lock nfs4.Stateid) {
 func TestLocksConflictBetweenOwners(t *testing.T) {
 	s := newServer()
 	a, b := newPeer(t, s, "a"), newPeer(t, s, "b")
-	file, openA, lockA := a.lockWhole("f")
+	file, openA, lockA := a.lockWhole()
 	_, openB := b.open("f", shareBoth)
 	a.must(file, testLock("l", nfs4.WriteLock, whole))
 	a.expect(nfs4.ErrDenied, file, testLock("other", nfs4.ReadLock, whole))
@@ -74,7 +74,7 @@ func TestLocksConflictBetweenOwners(t *testing.T) {
 
 func TestLockArgumentsAreChecked(t *testing.T) {
 	p := newPeer(t, newServer(), "a")
-	file, open, lock := p.lockWhole("f")
+	file, open, lock := p.lockWhole()
 	readOnly, reading := p.open("r", nfs4.ShareRead)
 	writeOnly, writing := p.open("w", nfs4.ShareWrite)
 	p.expect(nfs4.ErrOpenMode, readOnly, firstLock(reading, "l", nfs4.WriteLock, whole, nil))
@@ -98,7 +98,7 @@ func TestSilentClientKeepsItsLockUntilAConflict(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newServer()
 		a := newPeer(t, s, "a")
-		file, _, lock := a.lockWhole("f")
+		file, _, lock := a.lockWhole()
 		time.Sleep(3 * testLease)
 		b := newPeer(t, s, "b")
 		_, open := b.open("f", shareBoth)
@@ -117,7 +117,7 @@ func TestSilentClientKeepsItsLockUntilAConflict(t *testing.T) {
 func TestLockIsReclaimedOnlyInGrace(t *testing.T) {
 	s := newServer()
 	p := newPeer(t, s, "a")
-	file, _, _ := p.lockWhole("f")
+	file, _, _ := p.lockWhole()
 	s.Reboot()
 	require.Zero(t, s.Stats().Locks)
 	p.connect()
@@ -134,7 +134,7 @@ func TestLockIsReclaimedOnlyInGrace(t *testing.T) {
 func TestRevokedLockIsToldOfUntilItIsFreed(t *testing.T) {
 	s := newServer()
 	p := newPeer(t, s, "a")
-	file, open, lock := p.lockWhole("f")
+	file, open, lock := p.lockWhole()
 	require.Equal(t, 1, s.RevokeLocks())
 	p.expect(nfs4.ErrAdminRevoked, file, write(lock, 0, nil))
 	p.expect(nfs4.ErrAdminRevoked, file, unlock(lock, whole))
@@ -144,7 +144,7 @@ func TestRevokedLockIsToldOfUntilItIsFreed(t *testing.T) {
 	p.must()
 	require.Zero(t, p.flags&nfs4.AdminStateRevoked)
 
-	p.lockWhole("f")
+	p.lockWhole()
 	s.RevokeLocks()
 	newPeer(t, s, "b")
 	s.Reboot()
@@ -156,7 +156,7 @@ func TestWaiterIsToldOnceWhenItsRangeIsFree(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newServer()
 		a, b := newPeer(t, s, "a"), newPeer(t, s, "b").bound()
-		file, _, lock := a.lockWhole("f")
+		file, _, lock := a.lockWhole()
 		_, open := b.open("f", shareBoth)
 		b.expect(nfs4.ErrDenied, file, firstLock(open, "impatient", nfs4.WriteLock, span(0, 10), nil))
 		b.expect(nfs4.ErrDenied, file, firstLock(open, "l", nfs4.WriteLockWait, span(0, 10), nil))

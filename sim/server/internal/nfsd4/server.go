@@ -96,7 +96,7 @@ func (s *Server) Reboot() {
 // Wait waits for the callbacks to end, which they do with their connections.
 func (s *Server) Wait() {
 	s.mu.Lock()   // Whoever found a connection up has started its callback by now.
-	s.mu.Unlock() //nolint:gocritic,staticcheck // The lock is only a barrier.
+	s.mu.Unlock() //nolint:staticcheck // The lock is only a barrier.
 	s.calling.Wait()
 }
 
