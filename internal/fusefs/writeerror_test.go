@@ -26,7 +26,7 @@ func TestEachOpenReportsAFullDiskOnce(t *testing.T) {
 	s.write("fill", string(make([]byte, 60<<10)))
 	open := func() *os.File { return s.open("log", os.O_CREATE|os.O_WRONLY|os.O_APPEND) }
 	first, second, idle, loser := open(), open(), open(), open()
-	require.NoError(t, write(loser, 1))
+	require.NoError(t, write(loser, 8<<10)) // It does not fit, even in a WRITE of its own.
 	require.NoError(t, write(first, 32<<10))
 	require.ErrorIs(t, first.Sync(), syscall.ENOSPC)
 	require.NoError(t, os.Remove(s.path("fill")))
@@ -37,7 +37,7 @@ func TestEachOpenReportsAFullDiskOnce(t *testing.T) {
 	assert.NoError(t, write(second, 4))
 	assert.ErrorIs(t, second.Sync(), syscall.ENOSPC)
 	assert.NoError(t, second.Sync())
-	assert.ErrorIs(t, loser.Close(), syscall.ENOSPC, "its own byte was lost")
+	assert.ErrorIs(t, loser.Close(), syscall.ENOSPC, "its own data was lost")
 	for _, f := range []*os.File{first, second, idle} {
 		assert.NoError(t, f.Close())
 	}
