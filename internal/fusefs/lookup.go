@@ -47,6 +47,10 @@ type entry struct {
 // enter gives the kernel a reference to what a call found under a name. The caller holds fs.mu.
 func (fs *fileSystem) enter(e entry, found nfs.Node, when timing) *node {
 	n := fs.intern(found, when.asked)
+	if old, _ := fs.parent(n); n.mayHaveMoved && n.Attr.Mode.IsRegular() && old != nil && old != e.dir {
+		n.movedFrom = old
+		fs.expireDentries(old)
+	}
 	record(e.dir, e.base, n, when.validAt)
 	if fs.replyEntry(e, n); when.validAt < e.dir.ChangedAt {
 		e.out.SetEntryTimeout(0) // The answer may be from before the change.

@@ -34,6 +34,8 @@ type node struct {
 	namedAt instant // when its last name was asked for
 	// mayHaveMoved is set when another client changes the file, as a rename does, until it is found by name again.
 	mayHaveMoved bool
+	// movedFrom is the directory of a name that it may have lost, until the kernel is known to have expired that name.
+	movedFrom *node
 	// rewalking lists the threads whose open was sent back to walk its path again: see checkName.
 	rewalking []uint32
 	// guarded marks a directory whose parent's names the kernel does not cache: see guardsNames.

@@ -162,9 +162,18 @@ func (fs *fileSystem) checkName(ctx context.Context, n *node, pid uint32) error 
 	fs.mu.Lock()
 	dir, base := fs.parent(n)
 	regular, unlinked, moved := n.Attr.Mode.IsRegular(), n.Attr.Nlink == 0, n.mayHaveMoved
-	rewalked := takeThread(&n.rewalking, pid)
+	rewalked, movedFrom := takeThread(&n.rewalking, pid), n.movedFrom
 	fs.mu.Unlock()
 	switch {
+	case movedFrom != nil && !rewalked: // The open may have come by the old name.
+		fs.awaitDentries(ctx, movedFrom, longExpiryWait)
+		fs.mu.Lock()
+		defer fs.mu.Unlock()
+		if n.movedFrom == movedFrom {
+			n.movedFrom = nil
+		}
+		n.rewalking = metacache.AppendBounded(n.rewalking, pid, maxRefused)
+		return syscall.ESTALE
 	case regular && unlinked: // A server may answer for a while about a file that it has removed.
 		return syscall.ESTALE
 	case !regular || !moved || rewalked || dir == nil:

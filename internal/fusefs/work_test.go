@@ -106,6 +106,18 @@ func TestOpenFollowsANameThatAnotherMountGaveToANewFile(t *testing.T) {
 	assert.Equal(t, "new", b.read("log"))
 }
 
+func TestOpenFollowsANameWhoseOldFileWasFoundInAnotherDirectory(t *testing.T) {
+	a, b := twoMounts(t, cached())
+	require.NoError(t, os.Mkdir(a.path("current"), 0o755))
+	require.NoError(t, os.Mkdir(a.path("past"), 0o755))
+	a.write("current/log", "old")
+	require.Equal(t, "old", b.read("current/log"))
+	require.NoError(t, os.Rename(a.path("current/log"), a.path("past/log")))
+	a.write("current/log", "new")
+	assert.Equal(t, "old", b.read("past/log"))
+	assert.Equal(t, "new", b.read("current/log"))
+}
+
 func TestRenamedFileOpensByItsDescriptor(t *testing.T) {
 	a, b := twoMounts(t, cached())
 	a.write("f", "text")
