@@ -150,12 +150,8 @@ func (s *sharer) work() (err error) {
 		err = pick(s.random, sharerSteps...)(s)
 	}
 	for _, f := range []*nfs.File{s.adding, s.reading} {
-		if f == nil {
-			continue
-		}
-		// A write that fails does so for all of a user's Files on that client, whichever of them had lost its lock.
-		if closed := f.Close(); !errors.Is(closed, nfs.ErrLockLost) || s.sharers <= s.clients || s.prompt {
-			err = errors.Join(err, closed)
+		if f != nil {
+			err = errors.Join(err, f.Close())
 		}
 	}
 	return err
