@@ -72,6 +72,7 @@ type Client struct {
 	// alarms gathers flags of SEQUENCE until they are acted on, and alarmed holds a value meanwhile.
 	alarms  atomic.Uint32
 	alarmed chan struct{}
+	reads   readWindow
 
 	// active counts the Compounds that have not ended and the tasks that Close should let finish.
 	active     atomic.Int64

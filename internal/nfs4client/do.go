@@ -16,7 +16,16 @@ const closeWait = 500 * time.Millisecond
 
 // Do sends x, and again for as long as the server asks for that or has lost state that can be recovered. It returns nil
 // once the results can be read, whatever they are.
-func (x *Compound) Do(ctx context.Context) error { return x.doOn(ctx, nil) }
+func (x *Compound) Do(ctx context.Context) error {
+	c, size := x.client, len(x.call.Sink)
+	if size < minWindowedRead || !c.HoldsDelegations() {
+		return x.doOn(ctx, nil)
+	}
+	c.reads.enter(ctx, size)
+	err := x.doOn(ctx, nil)
+	c.reads.leave(size, c.now()-x.began, err == nil)
+	return err
+}
 
 // doOn is Do on the given session, or with nil on whichever is current.
 func (x *Compound) doOn(ctx context.Context, pinned *session) error {

@@ -27,8 +27,8 @@ const (
 	lease = 10 * time.Second
 	// files is how many files a directory has to use up.
 	files = 24
-	// readers is how many READs of 1 MiB a busy client has in flight. That fills the lab's links.
-	readers = 4
+	// readers is how many READs of 1 MiB a busy client wants in flight. That is seconds of work for the lab's links.
+	readers = 16
 )
 
 // A Scene is a directory of the guest's server, with a client of ours and the kernel's.
