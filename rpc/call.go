@@ -28,6 +28,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
 )
@@ -93,6 +94,9 @@ type Result struct {
 	SinkLen int
 	// Server is the server address that answered.
 	Server ServerID
+	// OnWire is the time from the call's last sending to its reply. For the rest of its time the call was queued, had its
+	// memory exposed or taken back, or was on a connection that failed.
+	OnWire time.Duration
 }
 
 // A Transport carries calls to one server. Its methods may be called concurrently.

@@ -165,7 +165,9 @@ func (c *conn) await(ctx context.Context, s *slot) {
 func (c *conn) finish(s *slot, call *rpc.Call) (result rpc.Result, err error) {
 	copied, released := c.release(s, s.reply.written)
 	if err = redial.ErrInterrupted; s.reply.usable && released {
-		result, err = s.deliver(call)
+		if result, err = s.deliver(call); err == nil {
+			result.OnWire = s.repliedAt.Sub(s.sentAt)
+		}
 		c.repost(s.reply.receive)
 	}
 	c.counters.finished(s, call, result, copied)

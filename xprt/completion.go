@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/nfsrdma/nfsrdma/internal/transport/redial"
 	"github.com/nfsrdma/nfsrdma/rpc"
 	"github.com/nfsrdma/nfsrdma/rpcrdma"
 	"github.com/nfsrdma/nfsrdma/verbs"
@@ -92,7 +93,7 @@ func (c *conn) receive(done *verbs.Completion) *slot {
 		return nil
 	}
 	delete(c.unanswered, h.XID)
-	s.answered = true
+	s.answered, c.lastReply = true, redial.Now()
 	c.pool.grant(h.Credits)
 	if s.state >= slotWoken {
 		c.repost(index)
@@ -101,7 +102,7 @@ func (c *conn) receive(done *verbs.Completion) *slot {
 		}
 		return nil
 	}
-	s.reply = s.checkReply(h, body)
+	s.reply, s.repliedAt = s.checkReply(h, body), c.lastReply
 	s.reply.usable, s.reply.receive, s.reply.invalidated = true, index, done.HasInvalidated
 	if done.HasInvalidated {
 		s.lease.Invalidated(done.Invalidated)

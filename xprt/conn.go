@@ -61,6 +61,7 @@ type conn struct {
 	pool slotPool
 	// unanswered holds, by XID, the calls that have been sent and have had no reply.
 	unanswered map[uint32]*slot
+	lastReply  redial.Instant
 	// ended is whether the queue pair is disconnected and every caller woken. It is set under both locks.
 	ended bool
 }
@@ -142,6 +143,13 @@ func (c *conn) Device() string        { return c.endpoint.attributes.Name }
 func (c *conn) Abort(reason error)    { c.fail(reason) }
 func (c *conn) Done() <-chan struct{} { return c.done }
 
+// Status implements [redial.Conn].
+func (c *conn) Status() (credits int, lastReply redial.Instant) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.pool.limit, c.lastReply
+}
+
 func (c *conn) Err() error {
 	if err := c.failure.Load(); err != nil {
 		return *err
@@ -200,10 +208,10 @@ func (c *conn) monitor() {
 func (c *conn) timeLeft() time.Duration {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	left := c.config.Timeout
+	left, now := c.config.Timeout, redial.Now()
 	for i := range c.slots {
 		if s := &c.slots[i]; s.state != slotFree && (!s.answered || s.state < slotWoken) {
-			left = min(left, time.Until(s.deadline))
+			left = min(left, s.deadline.Sub(now))
 		}
 	}
 	return left

@@ -48,10 +48,10 @@ func (p *poster) signal(slot uint32) {
 // send posts a marshalled call, or leaves it in a batch that another caller will post. If it returns nil, the slot is
 // sure to reach slotWoken.
 func (c *conn) send(s *slot, timeout time.Duration, mayPoll bool) error {
-	deadline := time.Now().Add(timeout)
+	s.sentAt = redial.Now()
 	p := &c.post
 	p.mu.Lock()
-	if err := c.enqueue(s, deadline); err != nil {
+	if err := c.enqueue(s, s.sentAt.Add(timeout)); err != nil {
 		p.mu.Unlock()
 		return err
 	}
@@ -76,7 +76,7 @@ func (c *conn) send(s *slot, timeout time.Duration, mayPoll bool) error {
 }
 
 // enqueue records the call as unanswered, and lines up its requests. The post lock is held.
-func (c *conn) enqueue(s *slot, deadline time.Time) error {
+func (c *conn) enqueue(s *slot, deadline redial.Instant) error {
 	if err := c.qp.Err(); err != nil {
 		c.fail(err)
 	}

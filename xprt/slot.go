@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nfsrdma/nfsrdma/internal/transport/redial"
 	"github.com/nfsrdma/nfsrdma/reg"
 	"github.com/nfsrdma/nfsrdma/rpcrdma"
 	"github.com/nfsrdma/nfsrdma/verbs"
@@ -67,7 +68,8 @@ type callState struct {
 	length int
 	// replyScratch is the Reply chunk's memory when the reply has a bulk result, which must be copied out to the Sink.
 	replyScratch []byte
-	deadline     time.Time
+	// sentAt is when the call was lined up, and repliedAt when its reply came.
+	sentAt, repliedAt, deadline redial.Instant
 
 	// answered is whether the server has replied, even if too late for the caller.
 	answered bool

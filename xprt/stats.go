@@ -93,9 +93,7 @@ func (c *counters) finished(s *slot, call *rpc.Call, result rpc.Result, staged i
 // Stats returns a snapshot. It works after Close too.
 func (t *Transport) Stats() Stats {
 	c, latest := &t.counters, t.latest.Load()
-	latest.mu.Lock()
-	credits := latest.pool.limit
-	latest.mu.Unlock()
+	credits, _ := latest.Status()
 	s := Stats{
 		Device: latest.Device(), Mode: latest.sizes.limits.Mode, Connections: t.config.Connections,
 		RemoteInvalidation: latest.sizes.limits.RemoteInvalidation,

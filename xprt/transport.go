@@ -121,9 +121,10 @@ type Transport struct {
 }
 
 var (
-	_ rpc.Transport    = (*Transport)(nil)
-	_ rpc.Lender       = (*Transport)(nil)
-	_ rpc.PathReporter = (*Transport)(nil)
+	_ rpc.Transport        = (*Transport)(nil)
+	_ rpc.Lender           = (*Transport)(nil)
+	_ rpc.PathReporter     = (*Transport)(nil)
+	_ rpc.ActivityReporter = (*Transport)(nil)
 )
 
 // Dial connects to the server at a host:port address, and checks that it answers NULL. It tries once.
@@ -174,6 +175,9 @@ func (t *Transport) MaxPayload() int { return int(t.endpoints.maxPayload.Load())
 
 // Paths implements [rpc.PathReporter].
 func (t *Transport) Paths() []rpc.PathStats { return t.calls.Paths() }
+
+// Activity implements [rpc.ActivityReporter].
+func (t *Transport) Activity() rpc.Activity { return t.calls.Activity() }
 
 // Lend implements [rpc.Lender]. It has buffers only in FRMR mode on a device with memory windows.
 func (t *Transport) Lend(size int) []byte { return t.endpoints.lend(size) }

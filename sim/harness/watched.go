@@ -60,6 +60,14 @@ func (w *watched) Paths() []rpc.PathStats {
 	return nil
 }
 
+// Activity implements [rpc.ActivityReporter].
+func (w *watched) Activity() rpc.Activity {
+	if reporter, ok := w.Transport.(rpc.ActivityReporter); ok {
+		return reporter.Activity()
+	}
+	return rpc.Activity{}
+}
+
 func (w *watched) RoundTrip(ctx context.Context, call *rpc.Call) (rpc.Result, error) {
 	c := &activeCall{memory: [...][]byte{call.Head, call.Payload, call.Tail, call.Reply, call.Sink}}
 	answered := w.describe(c, call)

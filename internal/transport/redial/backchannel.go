@@ -21,12 +21,13 @@ func (s soleConnection) RoundTrip(ctx context.Context, call *rpc.Call) (rpc.Resu
 	if err := errors.Join(call.Validate(), ctx.Err()); err != nil {
 		return rpc.Result{}, &callError{reason: err}
 	}
-	t.assignXID(call)
+	active := t.active.add(t.assignXID(call), Now())
+	defer active.remove()
 	if t.watchdog.busy != nil {
 		t.watchdog.addCall()
 		defer t.watchdog.calls.Add(-1)
 	}
-	result, sent, err := s.c.try(ctx, call, t.policy.replyTimeout(0), 0)
+	result, sent, err := s.c.try(ctx, call, active, t.policy.replyTimeout(0), 0)
 	failure := &callError{reason: err, sent: sent}
 	switch {
 	case err == nil:

@@ -31,6 +31,8 @@ type Conn interface {
 	Probe(ctx context.Context, call *rpc.Call, timeout time.Duration) (result rpc.Result, sent bool, err error)
 	// Moving reports whether the connection can tell that a transfer has advanced since the last call.
 	Moving() bool
+	// Status returns the number of calls that may be unanswered, or zero for any number, and when the latest reply came.
+	Status() (credits int, lastReply Instant)
 	// Abort ends the connection for the given reason, unless it has ended. Close must still follow.
 	Abort(reason error)
 	// Device names the RDMA device that the connection uses, if any.

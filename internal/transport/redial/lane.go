@@ -1,6 +1,7 @@
 package redial
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -37,6 +38,8 @@ type lane struct {
 	path *path
 	// dialErr is the error of the latest dial.
 	dialErr error
+	// failure is the error of the latest dial that failed, or else the reason why the connection before conn ended.
+	failure error
 	// cancelDial ends the dial that is under way, if there is one.
 	cancelDial context.CancelFunc
 }
@@ -156,6 +159,10 @@ func (l *lane) pause() bool {
 func (l *lane) publish(c *connection, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if last := l.conn.Load(); last != nil && l.dialErr == nil {
+		l.failure = last.Err()
+	}
+	l.failure, l.cancelDial = cmp.Or(err, l.failure), nil
 	if l.dialErr = err; err == nil {
 		l.transport.logUp(c)
 		l.conn.Store(c)

@@ -55,7 +55,10 @@ func (c *connection) live() bool {
 	}
 }
 
-func (c *connection) try(ctx context.Context, call *rpc.Call, timeout time.Duration, falseAlarms int) (rpc.Result, bool, error) {
+func (c *connection) try(ctx context.Context, call *rpc.Call, active *activeCall, timeout time.Duration, falseAlarms int,
+) (rpc.Result, bool, error) {
+	active.lane.Store(c.lane)
+	defer active.lane.Store(nil)
 	c.calls.Add(1)
 	defer c.calls.Add(-1)
 	if doublings := int32(min(falseAlarms, maxDoublings)); doublings > c.doublings.Load() {

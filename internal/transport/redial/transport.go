@@ -29,6 +29,7 @@ type Transport struct {
 	// multipath is whether there are several paths, and redundant whether there are several paths or several lanes.
 	multipath, redundant bool
 	watchdog             watchdog
+	active               callTable
 
 	xid, nextLane       atomic.Uint32
 	resends, reconnects atomic.Uint64
@@ -54,6 +55,7 @@ func Dial(ctx context.Context, config Config) (*Transport, error) {
 	t.xid.Store(rand.Uint32())
 	t.dialed.Store(new(make(chan struct{})))
 	t.closing, t.cancel = context.WithCancel(context.Background())
+	t.active.entries = make([]activeCall, firstTableSize)
 	t.assignPaths()
 	if t.redundant && config.Null.Program != 0 {
 		t.watchdog.busy = make(chan struct{}, 1)
@@ -74,7 +76,8 @@ func (t *Transport) RoundTrip(ctx context.Context, call *rpc.Call) (rpc.Result, 
 	if err := call.Validate(); err != nil {
 		return rpc.Result{}, &callError{reason: err}
 	}
-	t.assignXID(call)
+	active := t.active.add(t.assignXID(call), Now())
+	defer active.remove()
 	if t.watchdog.busy != nil {
 		t.watchdog.addCall()
 		defer t.watchdog.calls.Add(-1)
@@ -85,7 +88,7 @@ func (t *Transport) RoundTrip(ctx context.Context, call *rpc.Call) (rpc.Result, 
 		if err != nil {
 			return rpc.Result{}, h.fail(err)
 		}
-		result, sent, err := c.try(ctx, call, t.policy.replyTimeout(h.expiries), h.falseAlarms)
+		result, sent, err := c.try(ctx, call, active, t.policy.replyTimeout(h.expiries), h.falseAlarms)
 		if sent {
 			if h.sends++; h.sends > 1 {
 				t.resends.Add(1)
@@ -104,7 +107,11 @@ func (t *Transport) RoundTrip(ctx context.Context, call *rpc.Call) (rpc.Result, 
 	}
 }
 
-func (t *Transport) assignXID(call *rpc.Call) { binary.BigEndian.PutUint32(call.Head, t.xid.Add(1)) }
+func (t *Transport) assignXID(call *rpc.Call) uint32 {
+	xid := t.xid.Add(1)
+	binary.BigEndian.PutUint32(call.Head, xid)
+	return xid
+}
 
 // afterInterruption decides what follows an interrupted try. It returns nil if the call is to be tried again, and first
 // pauses if the call keeps losing connections.

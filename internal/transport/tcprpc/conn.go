@@ -44,7 +44,9 @@ type conn struct {
 	err error
 	// answered is whether the peer has ever replied to a call.
 	answered bool
-	queue    []*slot
+	// lastReply is when the latest reply to a waiting call ended.
+	lastReply redial.Instant
+	queue     []*slot
 	// answers holds the records that reply to callbacks, which are written ahead of queue.
 	answers [][]byte
 	// pending holds, by XID, the calls that have been sent and whose reply has not begun to arrive.
@@ -73,6 +75,7 @@ type slot struct {
 	// sent is whether the server may have seen the call, and finished whether result and err are set. Either can come
 	// without the other.
 	sent, finished bool
+	sentAt         redial.Instant
 	// loans counts the goroutines, the writer and the reader, that are using the call's memory.
 	loans  int
 	result rpc.Result
@@ -270,6 +273,12 @@ func (c *conn) Moving() bool          { return c.meter.Moving(c.inbox.raw) }
 func (c *conn) Abort(reason error)    { c.end(reason) }
 func (*conn) Device() string          { return "" }
 func (c *conn) Done() <-chan struct{} { return c.done }
+
+func (c *conn) Status() (credits int, lastReply redial.Instant) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return 0, c.lastReply
+}
 
 func (c *conn) Err() error {
 	c.mu.Lock()

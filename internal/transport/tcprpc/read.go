@@ -116,6 +116,10 @@ func (c *conn) claim(xid uint32) *slot {
 func (c *conn) deliver(s *slot, result rpc.Result, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if err == nil {
+		c.lastReply = redial.Now()
+		result.OnWire = c.lastReply.Sub(s.sentAt)
+	}
 	s.finish(result, err)
 	s.endLoan()
 }

@@ -64,14 +64,14 @@ func (c *conn) takeBatch(batch []*slot, pieces net.Buffers) ([]*slot, net.Buffer
 	defer c.mu.Unlock()
 	pieces, c.direct.rest, c.direct.writerBusy = append(pieces, c.direct.rest...), nil, true
 	pieces = c.takeAnswers(pieces)
-	size := 0
+	size, now := 0, redial.Now()
 	for _, s := range c.queue {
 		if size >= batchBytes {
 			signal(c.queued)
 			break
 		}
 		size += s.call.Len()
-		c.markSent(s)
+		c.markSent(s, now)
 		s.loans++
 		batch = append(batch, s)
 	}
@@ -79,8 +79,8 @@ func (c *conn) takeBatch(batch []*slot, pieces net.Buffers) ([]*slot, net.Buffer
 	return batch, pieces
 }
 
-func (c *conn) markSent(s *slot) {
-	s.sent = true
+func (c *conn) markSent(s *slot, now redial.Instant) {
+	s.sent, s.sentAt = true, now
 	c.pending[xidOf(s.call)] = s
 	if s.timer == nil {
 		s.timer = time.AfterFunc(s.timeout, func() { c.end(redial.ErrTimeout) })
@@ -130,10 +130,11 @@ func (c *conn) writeDirectly(s *slot) bool {
 	w := &c.direct
 	w.pieces = s.appendRecord(w.pieces[:0])
 	defer clear(w.pieces)
+	now := redial.Now() // On loopback the server may answer before the write returns.
 	if w.raw.Control(w.write) != nil || w.written == 0 {
 		return false
 	}
-	c.markSent(s)
+	c.markSent(s, now)
 	if w.written < record.MarkSize+s.call.Len() {
 		w.rest = net.Buffers{slices.Concat(w.pieces...)[w.written:]}
 		signal(c.queued)
