@@ -310,11 +310,11 @@ func progress(err *Error) int {
 }
 
 // askPortmap returns the TCP port of a program on the server at ip, or 0 and the reason.
-func (e *environment) askPortmap(ctx context.Context, ip netip.Addr, program, version uint32) (uint16, *Error) {
+func (e *environment) askPortmap(ctx context.Context, ip netip.Addr, program, version uint32, o *Options) (uint16, *Error) {
 	ctx, cancel := context.WithTimeout(ctx, e.optionalLimit)
 	defer cancel()
 	address := netip.AddrPortFrom(ip, e.portmapPort)
-	port, err := mountd.LookupPort(ctx, address, program, version)
+	port, err := mountd.LookupPort(ctx, address, program, version, o.Trace)
 	if err != nil {
 		return 0, &Error{Stage: StagePortmap, Subject: address.String(), Err: err}
 	}

@@ -28,7 +28,7 @@ const maxConnectTime = time.Minute
 // Dial connects to any ONC RPC program on host, which is a name or an IP address, and checks that it answers NULL.
 // It asks neither portmap nor MOUNT: the port is that of the options, or else 20049 for RDMA and 2049 for TCP.
 // With [Options.RemotePorts] it succeeds if any of them answers. The context bounds only the connecting.
-// The transport is an [rpc.PathReporter].
+// The transport is an [rpc.PathReporter] and an [rpc.ActivityReporter].
 func Dial(ctx context.Context, host string, program, version uint32, options Options) (rpc.Transport, error) {
 	return standardEnvironment().dial(ctx, host, rpc.Procedure{Program: program, Version: version}, &options)
 }
@@ -45,6 +45,22 @@ func (e *environment) dial(ctx context.Context, host string, null rpc.Procedure,
 	if err := o.validate(); err != nil {
 		return nil, err
 	}
+	closeTrace, err := o.openTrace()
+	if err != nil {
+		return nil, err
+	}
+	t, err := e.dialHost(ctx, host, null, o)
+	switch {
+	case closeTrace == nil:
+	case err != nil:
+		closeTrace()
+	default:
+		t = afterClose(t, closeTrace)
+	}
+	return t, err
+}
+
+func (e *environment) dialHost(ctx context.Context, host string, null rpc.Procedure, o *Options) (rpc.Transport, error) {
 	host = cmp.Or(o.Host, strings.Trim(host, "[]"))
 	if err := e.prepareAddresses(ctx, host, o); err != nil {
 		return nil, err
@@ -95,7 +111,7 @@ func (e *environment) connect(
 	if o.Proto == TCP {
 		t, err := tcprpc.DialPaths(ctx, paths, tcprpc.Config{
 			SourcePort: sourcePorts[o.ReservedPort], Null: null, Connections: connections, Admit: admit, Backchannel: o.Backchannel,
-			Timeout: o.Timeout, Soft: o.Soft, Retransmits: o.retransmits(), Logger: o.Logger,
+			Timeout: o.Timeout, Soft: o.Soft, Retransmits: o.retransmits(), Logger: o.Logger, Trace: o.Trace,
 		})
 		if err != nil {
 			return nil, connectFailure(paths, err, func(_ netip.Addr, err error) string { return tcpHint(err) })
@@ -107,7 +123,7 @@ func (e *environment) connect(
 		Device: o.Device, Router: cmp.Or[verbs.Router](o.Router, r), Registration: r.openRegistration,
 		Program: null.Program, Version: null.Version, Admit: admit, Backchannel: o.Backchannel,
 		Credits: o.Credits, Inline: o.Inline, Connections: connections, RemoteInvalidation: o.RemoteInvalidation,
-		Timeout: o.Timeout, Soft: o.Soft, Retransmits: o.retransmits(), Logger: o.Logger,
+		Timeout: o.Timeout, Soft: o.Soft, Retransmits: o.retransmits(), Logger: o.Logger, Trace: o.Trace,
 	})
 	if err != nil {
 		return nil, connectFailure(paths, err, r.connectHint)
@@ -146,7 +162,7 @@ var sourcePorts = map[ReservedPort]tcprpc.SourcePort{
 func (e *environment) dialMountd(ctx context.Context, ip netip.Addr, o *Options) (*mountd.Client, *Error) {
 	config := mountd.Config{
 		SourcePort: sourcePorts[o.ReservedPort], Credential: o.Identity().Credential(),
-		Timeout: e.stageLimit, ListTimeout: e.optionalLimit, UnmountTimeout: e.unmountLimit,
+		Timeout: e.stageLimit, ListTimeout: e.optionalLimit, UnmountTimeout: e.unmountLimit, Trace: o.Trace,
 	}
 	dialFirst := func(hint string, ports ...uint16) (_ *mountd.Client, first *Error) {
 		for _, port := range ports {
@@ -166,7 +182,7 @@ func (e *environment) dialMountd(ctx context.Context, ip netip.Addr, o *Options)
 		}
 	}
 	const hint = "check that the server is up and serves NFS version 3, or give its MOUNT port with mountport="
-	port, failed := e.askPortmap(ctx, ip, mount3.Program, mount3.Version)
+	port, failed := e.askPortmap(ctx, ip, mount3.Program, mount3.Version, o)
 	if failed != nil {
 		return dialFirst(failed.Error()+"; "+hint, e.mountPort)
 	}

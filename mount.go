@@ -46,6 +46,15 @@ type mounter struct {
 	followLast bool   // followLast says that a symbolic link at the end of the source's path is followed.
 	target     string // target is the source's path, cleaned. A pathResolver replaces the links in it.
 	export     string // export is the directory that the last attempt mounted.
+	closeTrace func() // closeTrace is nil without a trace file.
+}
+
+// release is the last thing that a client does as it closes.
+func (m *mounter) release() error {
+	if m.closeTrace != nil {
+		m.closeTrace()
+	}
+	return nil
 }
 
 func (m *mounter) mount(ctx context.Context, text string) (client *nfs.Client, rest string, err error) {
@@ -61,10 +70,14 @@ func (m *mounter) mount(ctx context.Context, text string) (client *nfs.Client, r
 	if err := m.env.hardware.check(o); err != nil {
 		return nil, "", err
 	}
+	if m.closeTrace, err = o.openTrace(); err != nil {
+		return nil, "", err
+	}
 	slash := strings.HasSuffix(source.Path, "/") || strings.HasSuffix(source.Path, "/.")
 	m.followLast = m.descend || slash
 	client, failed := m.mountFromHost(ctx, cmp.Or(o.Host, source.Host), path.Clean(source.Path))
 	if failed != nil {
+		_ = m.release()
 		return nil, "", failed
 	}
 	rest, _ = mountd.Below(m.export, m.target)
@@ -219,7 +232,7 @@ func (m *mounter) settings(mounted *mountd.Mount) (root nfs.Handle, config nfs.C
 		return root, config, failure(StageMount, server.Address, err, hintMountLog)
 	}
 	config = m.options.ClientConfig()
-	config.OnClose = func() error { mounted.Unmount(); return nil }
+	config.OnClose = func() error { mounted.Unmount(); return m.release() }
 	if m.descend {
 		config.Dir, _ = mountd.Below(mounted.Dir, m.target)
 	}
@@ -234,7 +247,7 @@ func (m *mounter) nfsPort(ctx context.Context, ip netip.Addr) uint16 {
 	o := &m.options
 	var registered uint16
 	if o.Proto == TCP && o.Port == 0 && o.MountPort == 0 {
-		registered, _ = m.env.askPortmap(ctx, ip, nfs3.Program, nfs3.Version) // Without it the usual port is tried.
+		registered, _ = m.env.askPortmap(ctx, ip, nfs3.Program, nfs3.Version, o) // Without it the usual port is tried.
 	}
 	return m.env.port(o, registered)
 }

@@ -54,7 +54,7 @@ func (r *pathResolver) connectVersion4(ctx context.Context, target string) (_ *n
 		}
 		return nil, failed
 	}
-	config.Slots = creditsInAll(r.transport)
+	config.Slots, config.OnClose = creditsInAll(r.transport), r.release
 	client, err := r.newVersion4Client(ctx, target, config)
 	if err != nil {
 		_ = r.transport.Close()

@@ -99,6 +99,11 @@ type Options struct {
 
 	// Logger is told when the server, or a path to it, stops and starts answering. The default discards.
 	Logger *slog.Logger
+	// Trace is told of each call, including those to portmap and MOUNT. [TraceTo] makes one that writes text.
+	Trace rpc.TraceFunc
+	// TraceFile is a file to which that text is appended, or "-" for standard error (trace=). It is open until the client
+	// or transport closes.
+	TraceFile string
 	// Backchannel answers calls from the server on a transport from [Dial]. A mount has its own, and ignores this.
 	Backchannel rpc.Backchannel
 }

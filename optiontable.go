@@ -112,6 +112,8 @@ var rules = []rule{
 		number(inlineSpan, func(o *Options, n int64) { o.Inline = int(n) })},
 	{honoured, "crc nocrc", "Whether `soft` asks for iWARP checksums. They are on if either side asks", "",
 		toggle(func(o *Options, name string) { o.CRC = name == "crc" })},
+	{honoured, "trace=PATH", "Appends [a line for each call](tracing.md) to this file, or with `-` to standard error. " +
+		"It cannot be given in a URL", "", func(o *Options, _, value string) error { o.TraceFile = value; return nil }},
 
 	{honoured, "actimeo=N acregmin=N acregmax=N acdirmin=N acdirmax=N", "The least and most seconds that a mount, or " +
 		"`Options.Cache`, keeps attributes: 3 and 60 for files, 30 and 60 for directories. `actimeo` sets all four", "",

@@ -44,8 +44,12 @@ func ParseSource(text string) (Source, error) {
 		const hint = "write SERVER:/PATH, [IPV6]:/PATH or nfs://SERVER[:PORT]/PATH"
 		return Source{}, &Error{Stage: StageSource, Subject: strconv.Quote(text), Err: err, Hint: hint}
 	}
-	if _, err := ParseOptions(s.Options); err != nil {
+	o, err := ParseOptions(s.Options)
+	if err != nil {
 		return Source{}, err
+	}
+	if o.TraceFile != "" { // A URL may come from anyone, and must not choose a local file to write to.
+		return Source{}, optionError("trace="+o.TraceFile, errors.New("not supported in a URL: give it with the other options"))
 	}
 	if !strings.HasPrefix(s.Path, "/") {
 		s.Path = "/" + s.Path

@@ -6,6 +6,7 @@ import (
 
 	"github.com/nfsrdma/nfsrdma/internal/transport/callback"
 	"github.com/nfsrdma/nfsrdma/internal/wire/rpcmsg"
+	"github.com/nfsrdma/nfsrdma/rpc"
 	"github.com/nfsrdma/nfsrdma/rpcrdma"
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
@@ -47,17 +48,22 @@ func (c *conn) acceptCallback(receive int, h *rpcrdma.Header, body []byte) {
 	if h.Proc == rpcrdma.ProcMsg && len(h.Reads)+len(h.Writes)+len(h.Reply) == 0 && binary.BigEndian.Uint32(body) == xid {
 		message = slices.Clone(body)
 	}
+	trace := c.attempt.BeginCallback(message)
+	if trace != nil {
+		trace.XID, trace.Device, trace.CreditsAsked, trace.CreditsGranted = xid, c.Device(), h.Credits, uint32(c.sizes.callbacks)
+	}
 	c.repost(receive)
-	if err := c.back.responder.Accept(func() { c.answer(xid, message) }); err != nil {
+	if err := c.back.responder.Accept(func() { c.answer(xid, message, trace) }); err != nil {
 		c.fail(err)
 	}
 }
 
 // answer runs a callback and sends its reply. ERR_CHUNK takes the reply's place if that does not fit inline, or if message
 // is nil because the call had chunks or a faulty header (RFC 8167 §5.3, RFC 8166 §4.5.2).
-func (c *conn) answer(xid uint32, message []byte) {
+func (c *conn) answer(xid uint32, message []byte, trace *rpc.Trace) {
 	h := rpcrdma.Header{XID: xid, Credits: uint32(c.sizes.callbacks), Proc: rpcrdma.ProcMsg}
 	var reply []byte
+	defer func() { c.attempt.EndCallback(c.back.responder.Context(), trace, reply) }()
 	if message != nil {
 		if reply = c.back.responder.Reply(message); reply == nil {
 			c.back.responder.Release()
@@ -66,6 +72,9 @@ func (c *conn) answer(xid uint32, message []byte) {
 	}
 	if message == nil || rpcrdma.MinHeaderSize+len(reply) > c.thresholds.send {
 		h.Proc, h.Error, reply = rpcrdma.ProcError, rpcrdma.Error{Code: rpcrdma.CodeChunk}, nil
+		if trace != nil {
+			trace.Err = &rpcrdma.Error{Code: rpcrdma.CodeChunk}
+		}
 	}
 	select {
 	case index := <-c.back.free:

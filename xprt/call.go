@@ -26,11 +26,12 @@ var (
 )
 
 // RoundTrip implements [redial.Conn].
-func (c *conn) RoundTrip(ctx context.Context, call *rpc.Call, timeout time.Duration) (_ rpc.Result, sent bool, _ error) {
-	return c.roundTrip(ctx, call, timeout, false)
+func (c *conn) RoundTrip(ctx context.Context, call *rpc.Call, timeout time.Duration, trace *rpc.Trace,
+) (_ rpc.Result, sent bool, _ error) {
+	return c.roundTrip(ctx, call, timeout, trace, false)
 }
 
-func (c *conn) roundTrip(ctx context.Context, call *rpc.Call, timeout time.Duration, probe bool,
+func (c *conn) roundTrip(ctx context.Context, call *rpc.Call, timeout time.Duration, trace *rpc.Trace, probe bool,
 ) (_ rpc.Result, sent bool, _ error) {
 	p, err := c.sizes.plan(call, c.thresholds)
 	if err != nil {
@@ -43,7 +44,7 @@ func (c *conn) roundTrip(ctx context.Context, call *rpc.Call, timeout time.Durat
 
 	var s *slot
 	start := func() (err error) {
-		s, err = c.start(ctx, call, p, timeout, probe)
+		s, err = c.start(ctx, call, callState{plan: p, trace: trace}, timeout, probe)
 		return err
 	}
 	if p.exposes() {
@@ -71,16 +72,16 @@ func (c *conn) enter() bool {
 }
 
 // start takes a slot, maps the call's memory and sends the call. If it fails, it has given all of that back.
-func (c *conn) start(ctx context.Context, call *rpc.Call, p plan, timeout time.Duration, probe bool) (*slot, error) {
+func (c *conn) start(ctx context.Context, call *rpc.Call, state callState, timeout time.Duration, probe bool) (*slot, error) {
 	for {
 		s := c.takeSlot(ctx, probe)
 		if s == nil {
 			return nil, redial.ErrInterrupted
 		}
-		s.callState = callState{plan: p}
+		s.callState = state
 		err := s.marshal(call, uint32(c.sizes.credits))
 		if err == nil {
-			if err = c.send(s, timeout, suitsPolling(p, call)); err == nil {
+			if err = c.send(s, timeout, suitsPolling(s.plan, call)); err == nil {
 				c.counters.sent(s)
 				return s, nil
 			}
@@ -171,6 +172,9 @@ func (c *conn) finish(s *slot, call *rpc.Call) (result rpc.Result, err error) {
 		c.repost(s.reply.receive)
 	}
 	c.counters.finished(s, call, result, copied)
+	if s.trace != nil {
+		s.describe(s.trace, released)
+	}
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -201,7 +205,7 @@ func (c *conn) recycle(s *slot) {
 	if s.abandoned {
 		c.abandoned.Add(-1)
 	}
-	s.state, s.replyScratch, s.reply = slotFree, nil, checkedReply{}
+	s.state, s.replyScratch, s.reply, s.trace = slotFree, nil, checkedReply{}, nil
 	c.pool.put(s)
 }
 

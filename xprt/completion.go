@@ -107,6 +107,9 @@ func (c *conn) receive(done *verbs.Completion) *slot {
 	if done.HasInvalidated {
 		s.lease.Invalidated(done.Invalidated)
 	}
+	if s.trace != nil {
+		s.noteReply(h, done.Invalidated)
+	}
 	if s.claimRevocation() {
 		return s
 	}

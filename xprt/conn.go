@@ -11,7 +11,6 @@ import (
 
 	"github.com/nfsrdma/nfsrdma/internal/transport/redial"
 	"github.com/nfsrdma/nfsrdma/reg"
-	"github.com/nfsrdma/nfsrdma/rpc"
 	"github.com/nfsrdma/nfsrdma/rpcrdma"
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
@@ -29,7 +28,7 @@ const minNullTimeout = 5 * time.Second
 // The lock order is post, then mu.
 type conn struct {
 	*Transport
-	path     rpc.Path
+	attempt  redial.Attempt
 	lane     *lane
 	endpoint *endpoint
 	sizes    sizes
@@ -69,7 +68,7 @@ type conn struct {
 // open makes a connection with the given sizes, and checks that the server answers on it.
 func (t *Transport) open(ctx context.Context, a redial.Attempt, s sizes) (*conn, error) {
 	l := &t.lanes[a.Lane]
-	c := &conn{Transport: t, path: a.Path, lane: l, endpoint: l.endpoint, sizes: s, done: make(chan struct{}), unanswered: map[uint32]*slot{}}
+	c := &conn{Transport: t, attempt: a, lane: l, endpoint: l.endpoint, sizes: s, done: make(chan struct{}), unanswered: map[uint32]*slot{}}
 	c.back.responder = t.callbacks.NewResponder()
 	c.endpoint.connections.Add(1)
 	err := c.allocate(t.firstVector + a.Lane)
@@ -79,7 +78,7 @@ func (t *Transport) open(ctx context.Context, a redial.Attempt, s sizes) (*conn,
 	if err == nil {
 		c.running.Go(c.monitor)
 		// This spends the one credit of a new connection on a call that is quick to answer, and so learns the grant.
-		err = redial.CallNull(ctx, c, t.null(), max(t.config.Timeout, minNullTimeout))
+		err = a.CallNull(ctx, c, t.null(), max(t.config.Timeout, minNullTimeout))
 	}
 	if err != nil {
 		c.fail(err)

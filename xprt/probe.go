@@ -25,8 +25,9 @@ func (t *Transport) keepOneCreditFrom() int {
 }
 
 // Probe implements [redial.Conn]. With several paths it lacks a credit only if the server grants just one.
-func (c *conn) Probe(ctx context.Context, call *rpc.Call, timeout time.Duration) (_ rpc.Result, sent bool, _ error) {
-	result, sent, err := c.roundTrip(ctx, call, timeout, true)
+func (c *conn) Probe(ctx context.Context, call *rpc.Call, timeout time.Duration, trace *rpc.Trace,
+) (_ rpc.Result, sent bool, _ error) {
+	result, sent, err := c.roundTrip(ctx, call, timeout, trace, true)
 	if !sent && c.multipath {
 		err = c.dialAndHangUp(ctx)
 	}
@@ -58,8 +59,8 @@ func (c *conn) dialAndHangUp(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	qp, err := c.endpoint.pd.Dial(ctx, c.path.Server, verbs.QPConfig{
-		CQ: cq, SendDepth: 1, ReceiveDepth: 1, InboundReads: c.endpoint.attributes.MaxReads, LocalAddr: c.path.Local,
+	qp, err := c.endpoint.pd.Dial(ctx, c.attempt.Path.Server, verbs.QPConfig{
+		CQ: cq, SendDepth: 1, ReceiveDepth: 1, InboundReads: c.endpoint.attributes.MaxReads, LocalAddr: c.attempt.Path.Local,
 	})
 	return errors.Join(err, closeAll(qp, cq))
 }

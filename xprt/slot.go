@@ -6,6 +6,7 @@ import (
 
 	"github.com/nfsrdma/nfsrdma/internal/transport/redial"
 	"github.com/nfsrdma/nfsrdma/reg"
+	"github.com/nfsrdma/nfsrdma/rpc"
 	"github.com/nfsrdma/nfsrdma/rpcrdma"
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
@@ -76,6 +77,16 @@ type callState struct {
 	// abandoned is whether the call was cancelled while the server could still use its keys. See conn.abandoned.
 	abandoned bool
 	reply     checkedReply
+
+	// trace is nil unless the call is traced. The fields below it are what it needs to know.
+	trace *rpc.Trace
+	// granted, returned and invalidatedKey are from the reply: its credits, its Write or Reply chunk, and the key that it
+	// invalidated.
+	granted        uint32
+	returned       rpcrdma.Chunk
+	invalidatedKey verbs.Key
+	// revoked is whether slotRevoking ended before the connection did.
+	revoked bool
 }
 
 // wakeCaller hands the slot back to its caller.
@@ -111,6 +122,7 @@ func (s *slot) claimRevocation() bool {
 // finishRevocation ends slotRevoking, once the invalidations have completed.
 func (s *slot) finishRevocation() {
 	s.lease.Revoked()
+	s.revoked = true
 	s.wakeCaller()
 }
 

@@ -72,6 +72,8 @@ type Config struct {
 
 	// Logger is told, at most once a minute, that the server or a path does not answer, and then that it is back.
 	Logger *slog.Logger
+	// Trace, if set, is told of each call.
+	Trace rpc.TraceFunc
 }
 
 func (c Config) withDefaults(paths int) (Config, error) {
@@ -150,7 +152,7 @@ func DialPaths(ctx context.Context, paths []rpc.Path, config Config) (*Transport
 	t.endpoints.init(t, paths)
 	t.calls, err = redial.Dial(ctx, redial.Config{
 		Dial: t.connect, Paths: paths, Lanes: config.Connections, Null: t.null(), Admit: config.Admit, Backchannel: config.Backchannel,
-		Timeout: config.Timeout, Soft: config.Soft, Retransmits: config.Retransmits, Logger: config.Logger,
+		Timeout: config.Timeout, Soft: config.Soft, Retransmits: config.Retransmits, Logger: config.Logger, Trace: config.Trace,
 	})
 	if err != nil {
 		_ = t.Close() // The first error is the one to report.

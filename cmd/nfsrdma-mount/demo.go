@@ -50,6 +50,7 @@ func (a *app) demo(ctx context.Context, path string) error {
 	a.printLine("")
 	a.printDemoTable(results)
 	a.printLine("")
+	a.printDemoExamples(results)
 	a.printLine("All bytes are identical.")
 	return nil
 }
@@ -93,6 +94,27 @@ func demoRows(r demo.Result) [][2]string {
 		{"Time to the server", r.Out.Round(time.Millisecond).String()},
 		{"Time back", r.Back.Round(time.Millisecond).String()},
 	}
+}
+
+// demoLessons say how each mode makes a key valid and invalid, in the words of the trace.
+var demoLessons = map[reg.Mode]string{
+	reg.FRMR:     "a work request makes each key valid; the reply invalidates a lone key (remote), or else requests do (local)",
+	reg.Register: "a blocking verb makes each key valid, and another takes it back after the reply (deregistered)",
+}
+
+func (a *app) printDemoExamples(results []demo.Result) {
+	if len(results[0].Examples) == 0 {
+		return
+	}
+	a.printLine("Some of the calls, with each segment as KEY:LENGTH[/WRITTEN]:INVALIDATION. -o trace=- shows them all.")
+	for _, result := range results {
+		a.printLine("")
+		a.printLine("%v: %s", result.Mode, demoLessons[result.Mode])
+		for _, example := range result.Examples {
+			a.printLine("  %s", example)
+		}
+	}
+	a.printLine("")
 }
 
 func (a *app) printDemoTable(results []demo.Result) {

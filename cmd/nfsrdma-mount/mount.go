@@ -124,6 +124,11 @@ func (a *app) mount(ctx context.Context, r mountRequest, dir string) (err error)
 	if !f.foreground && !f.detach {
 		return a.startDaemon(ctx, r)
 	}
+	if f.detach {
+		if err := checkDaemonTrace(r.options); err != nil {
+			return err
+		}
+	}
 	log, err := a.openLog(r.options.FUSE.LogFile)
 	if err != nil {
 		return err

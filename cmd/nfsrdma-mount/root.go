@@ -99,6 +99,7 @@ func (a *app) parseOptions() (nfsrdma.Options, error) {
 	}
 	options, err := nfsrdma.ParseOptions(text)
 	options.Logger = a.logger()
+	a.traceToConsole(&options)
 	return options, err
 }
 

@@ -33,6 +33,8 @@ type Config struct {
 	// Timeout bounds connecting, and the MNT calls for one path. ListTimeout bounds EXPORT, which a mount can do
 	// without, and UnmountTimeout bounds UMNT.
 	Timeout, ListTimeout, UnmountTimeout time.Duration
+	// Trace may be nil.
+	Trace rpc.TraceFunc
 }
 
 // A Client is a connection to a server's MOUNT service.
@@ -61,7 +63,7 @@ func Dial(ctx context.Context, address netip.AddrPort, config Config) (*Client, 
 func (c *Client) Close() error { return c.transport.Close() }
 
 func (c *Client) connect(ctx context.Context) (err error) {
-	c.transport, err = tcprpc.Dial(ctx, c.Address.String(), tcprpc.Config{SourcePort: c.SourcePort})
+	c.transport, err = tcprpc.Dial(ctx, c.Address.String(), tcprpc.Config{SourcePort: c.SourcePort, Trace: c.Trace})
 	return err
 }
 

@@ -13,8 +13,8 @@ import (
 )
 
 // LookupPort asks the portmap service at address for the TCP port of a program. With an error the port is 0.
-func LookupPort(ctx context.Context, address netip.AddrPort, program, version uint32) (uint16, error) {
-	t, err := tcprpc.Dial(ctx, address.String(), tcprpc.Config{})
+func LookupPort(ctx context.Context, address netip.AddrPort, program, version uint32, trace rpc.TraceFunc) (uint16, error) {
+	t, err := tcprpc.Dial(ctx, address.String(), tcprpc.Config{Trace: trace})
 	if err != nil {
 		return 0, err
 	}

@@ -97,6 +97,9 @@ func (r *Responder) Reply(message []byte) []byte {
 	return reply(r.ctx, r.service.config.Handler, message)
 }
 
+// Context is that of the handlers.
+func (r *Responder) Context() context.Context { return r.ctx }
+
 // End ends the handlers' context. r may be nil.
 func (r *Responder) End() {
 	if r != nil {

@@ -17,17 +17,15 @@ type soleConnection struct{ c *connection }
 func (s soleConnection) Done() <-chan struct{} { return s.c.Done() }
 
 func (s soleConnection) RoundTrip(ctx context.Context, call *rpc.Call) (rpc.Result, error) {
-	t := s.c.lane.transport
 	if err := errors.Join(call.Validate(), ctx.Err()); err != nil {
 		return rpc.Result{}, &callError{reason: err}
 	}
-	active := t.active.add(t.assignXID(call), Now())
-	defer active.remove()
-	if t.watchdog.busy != nil {
-		t.watchdog.addCall()
-		defer t.watchdog.calls.Add(-1)
-	}
-	result, sent, err := s.c.try(ctx, call, active, t.policy.replyTimeout(0), 0)
+	return s.c.lane.transport.run(ctx, call, s.tryOnce)
+}
+
+func (s soleConnection) tryOnce(ctx context.Context, call *rpc.Call, active *activeCall, trace *rpc.Trace) (rpc.Result, error) {
+	t := s.c.lane.transport
+	result, sent, err := s.c.try(ctx, call, active, trace, t.policy.replyTimeout(0), 0)
 	failure := &callError{reason: err, sent: sent}
 	switch {
 	case err == nil:

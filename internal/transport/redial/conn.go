@@ -24,11 +24,11 @@ type Conn interface {
 	// RoundTrip sends a valid call, whose Head already holds the XID, and waits for the reply. If none comes within
 	// timeout of sending, the connection ends with ErrTimeout, even if the caller has left by then.
 	// It returns ErrInterrupted if ctx or the connection ends first; any other error is final for the call.
-	// sent is whether the server may have seen the call.
-	RoundTrip(ctx context.Context, call *rpc.Call, timeout time.Duration) (result rpc.Result, sent bool, err error)
+	// sent is whether the server may have seen the call. If so, its segments and credits go to trace, unless that is nil.
+	RoundTrip(ctx context.Context, call *rpc.Call, timeout time.Duration, trace *rpc.Trace) (result rpc.Result, sent bool, err error)
 	// Probe is RoundTrip for a small call that must not wait behind others. If it cannot be sent at once, Probe
 	// fails, or finds out in some other way that the server can be reached.
-	Probe(ctx context.Context, call *rpc.Call, timeout time.Duration) (result rpc.Result, sent bool, err error)
+	Probe(ctx context.Context, call *rpc.Call, timeout time.Duration, trace *rpc.Trace) (result rpc.Result, sent bool, err error)
 	// Moving reports whether the connection can tell that a transfer has advanced since the last call.
 	Moving() bool
 	// Status returns the number of calls that may be unanswered, or zero for any number, and when the latest reply came.
@@ -61,6 +61,9 @@ type Attempt struct {
 	Path rpc.Path
 	// Timeout is the time to allow for the handshake.
 	Timeout time.Duration
+
+	lane *lane
+	path *path
 }
 
 // An AdmitFunc makes calls on a new connection, before any other call may use it. An error leaves the connection out.
@@ -85,25 +88,30 @@ type Config struct {
 	Retransmits int
 	// Logger is told when the server, or a path, stops and starts answering. The default discards.
 	Logger *slog.Logger
+	// Trace may be nil.
+	Trace rpc.TraceFunc
 }
 
-// CallNull calls a program's NULL procedure on a new connection, to see that the server answers.
-func CallNull(ctx context.Context, conn Conn, null rpc.Procedure, timeout time.Duration) error {
-	err := plaincall.Null(ctx, null.Program, null.Version, sendOnce(conn, timeout))
+// CallNull calls a program's NULL procedure on the connection that a has made, to see that the server answers.
+func (a Attempt) CallNull(ctx context.Context, conn Conn, null rpc.Procedure, timeout time.Duration) error {
+	c := &connection{Conn: conn, lane: a.lane, path: a.path}
+	err := plaincall.Null(ctx, null.Program, null.Version, c.sendOnce(timeout))
 	if _, refused := errors.AsType[*rpc.AuthError](err); err == nil || refused {
 		return nil // The program's own calls may carry a credential that the server accepts.
 	}
 	return fmt.Errorf("first call (NULL): %w", err)
 }
 
-// sendOnce returns a function that makes calls on conn alone. An interrupted call fails with the cause.
-func sendOnce(conn Conn, timeout time.Duration) plaincall.RoundTrip {
+// sendOnce returns a function that makes calls on c alone. An interrupted call fails with the cause.
+func (c *connection) sendOnce(timeout time.Duration) plaincall.RoundTrip {
 	return func(ctx context.Context, call *rpc.Call) (rpc.Result, error) {
 		binary.BigEndian.PutUint32(call.Head, rand.Uint32())
-		result, _, err := conn.RoundTrip(ctx, call, timeout)
-		if errors.Is(err, ErrInterrupted) {
-			err = cmp.Or(ctx.Err(), conn.Err(), err)
-		}
-		return result, err
+		return c.lane.transport.traced(ctx, call, func(trace *rpc.Trace) (rpc.Result, error) {
+			result, sent, err := c.RoundTrip(ctx, call, timeout, trace)
+			if c.noteTry(trace, sent, err); errors.Is(err, ErrInterrupted) {
+				err = cmp.Or(ctx.Err(), c.Err(), err)
+			}
+			return result, err
+		})
 	}
 }

@@ -178,7 +178,7 @@ func (l *lane) connect(ctx context.Context, p *path, timeout time.Duration) (*co
 		ctx, cancel = context.WithTimeout(ctx, timeout)
 		defer cancel()
 	}
-	conn, err := t.config.Dial(ctx, Attempt{Lane: l.index, Path: p.Path, Timeout: timeout})
+	conn, err := t.config.Dial(ctx, Attempt{Lane: l.index, Path: p.Path, Timeout: timeout, lane: l, path: p})
 	if err != nil {
 		return nil, err
 	}
@@ -199,7 +199,7 @@ func (l *lane) connect(ctx context.Context, p *path, timeout time.Duration) (*co
 // admit applies Config.Admit. If every path that was once admitted is refused now, the server has changed as a whole, and
 // callers must hear its errors. Those paths are then used all the same, until one is admitted again.
 func (t *Transport) admit(ctx context.Context, c *connection) error {
-	err := t.config.Admit(ctx, sendOnce(c.Conn, maxReplyTimeout))
+	err := t.config.Admit(ctx, c.sendOnce(maxReplyTimeout))
 	mayPass := func(p *path) bool { return p != c.path && p.admitted.Load() && !p.refused.Load() }
 	switch {
 	case err == nil:

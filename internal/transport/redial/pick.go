@@ -55,7 +55,8 @@ func (c *connection) live() bool {
 	}
 }
 
-func (c *connection) try(ctx context.Context, call *rpc.Call, active *activeCall, timeout time.Duration, falseAlarms int,
+func (c *connection) try(ctx context.Context, call *rpc.Call, active *activeCall, trace *rpc.Trace,
+	timeout time.Duration, falseAlarms int,
 ) (rpc.Result, bool, error) {
 	active.lane.Store(c.lane)
 	defer active.lane.Store(nil)
@@ -65,7 +66,8 @@ func (c *connection) try(ctx context.Context, call *rpc.Call, active *activeCall
 		c.doublings.Store(doublings)
 		defer c.doublings.CompareAndSwap(doublings, 0)
 	}
-	result, sent, err := c.RoundTrip(ctx, call, timeout)
+	result, sent, err := c.RoundTrip(ctx, call, timeout, trace)
+	c.noteTry(trace, sent, err)
 	if err == nil {
 		result.Server = c.path.server
 		c.path.replies.Add(1)

@@ -76,19 +76,31 @@ func (t *Transport) RoundTrip(ctx context.Context, call *rpc.Call) (rpc.Result, 
 	if err := call.Validate(); err != nil {
 		return rpc.Result{}, &callError{reason: err}
 	}
+	return t.run(ctx, call, t.tryUntilAnswered)
+}
+
+// A tryFunc sees a call through. trace may be nil.
+type tryFunc func(ctx context.Context, call *rpc.Call, active *activeCall, trace *rpc.Trace) (rpc.Result, error)
+
+// run gives a call its XID, and makes it known to Activity, the watchdog and Config.Trace while try runs.
+func (t *Transport) run(ctx context.Context, call *rpc.Call, try tryFunc) (rpc.Result, error) {
 	active := t.active.add(t.assignXID(call), Now())
 	defer active.remove()
 	if t.watchdog.busy != nil {
 		t.watchdog.addCall()
 		defer t.watchdog.calls.Add(-1)
 	}
+	return t.traced(ctx, call, func(trace *rpc.Trace) (rpc.Result, error) { return try(ctx, call, active, trace) })
+}
+
+func (t *Transport) tryUntilAnswered(ctx context.Context, call *rpc.Call, active *activeCall, trace *rpc.Trace) (rpc.Result, error) {
 	h := t.policy.begin()
 	for {
 		c, err := t.await(ctx, call, &h)
 		if err != nil {
 			return rpc.Result{}, h.fail(err)
 		}
-		result, sent, err := c.try(ctx, call, active, t.policy.replyTimeout(h.expiries), h.falseAlarms)
+		result, sent, err := c.try(ctx, call, active, trace, t.policy.replyTimeout(h.expiries), h.falseAlarms)
 		if sent {
 			if h.sends++; h.sends > 1 {
 				t.resends.Add(1)

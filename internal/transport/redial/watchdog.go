@@ -139,11 +139,13 @@ func (t *Transport) probe(c *connection) {
 	}
 	roundTrip := func(ctx context.Context, call *rpc.Call) (rpc.Result, error) {
 		t.assignXID(call)
-		result, _, err := c.Probe(ctx, call, maxReplyTimeout)
-		if err == nil {
-			c.heard.Store(true)
-		}
-		return result, err
+		return t.traced(ctx, call, func(trace *rpc.Trace) (rpc.Result, error) {
+			result, sent, err := c.Probe(ctx, call, maxReplyTimeout, trace)
+			if c.noteTry(trace, sent, err); err == nil {
+				c.heard.Store(true)
+			}
+			return result, err
+		})
 	}
 	t.running.Go(func() {
 		defer c.silence.probing.Store(false)

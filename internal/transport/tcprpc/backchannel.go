@@ -25,14 +25,20 @@ func (c *conn) readCallback(r *recordReader, xid uint32) error {
 		message = append(message, make([]byte, min(wordSize+r.Left(), maxCallback-have))...)
 		message = message[:have+r.Fill(message[have:])]
 	}
-	answer := func() { c.queueAnswer(c.responder.Reply(message)) }
-	if r.More() {
-		answer = func() { c.queueAnswer(callback.Refusal(xid, rpc.AcceptError{Stat: rpc.GarbageArgs})) }
-	}
+	trace, tooLong := c.attempt.BeginCallback(message), r.More()
 	if r.Skip(); r.failure() != nil {
 		return r.failure()
 	}
-	return c.responder.Accept(answer)
+	return c.responder.Accept(func() {
+		var reply []byte
+		if tooLong {
+			reply = callback.Refusal(xid, rpc.AcceptError{Stat: rpc.GarbageArgs})
+		} else if reply = c.responder.Reply(message); record.MarkSize+len(reply) > maxRecord {
+			reply = callback.Refusal(xid, rpc.AcceptError{Stat: rpc.SystemErr})
+		}
+		c.queueAnswer(reply)
+		c.attempt.EndCallback(c.responder.Context(), trace, reply)
+	})
 }
 
 // queueAnswer gives the reply to a callback, if there is one, to writeCalls.
@@ -40,9 +46,6 @@ func (c *conn) queueAnswer(reply []byte) {
 	if reply == nil {
 		c.responder.Release()
 		return
-	}
-	if record.MarkSize+len(reply) > maxRecord {
-		reply = callback.Refusal(binary.BigEndian.Uint32(reply), rpc.AcceptError{Stat: rpc.SystemErr})
 	}
 	answer := slices.Concat(record.AppendMark(nil, len(reply)), reply)
 	c.mu.Lock()

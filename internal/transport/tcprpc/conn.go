@@ -39,6 +39,8 @@ type conn struct {
 	meter   sockio.Meter
 	// responder is nil without a backchannel.
 	responder *callback.Responder
+	// attempt is the dial that made the connection. It traces callbacks.
+	attempt redial.Attempt
 
 	mu  sync.Mutex
 	err error
@@ -103,7 +105,7 @@ func (c *conn) startReading() {
 	c.workers.Go(func() { c.end(c.readReplies()) })
 }
 
-func (c *conn) RoundTrip(ctx context.Context, call *rpc.Call, timeout time.Duration) (rpc.Result, bool, error) {
+func (c *conn) RoundTrip(ctx context.Context, call *rpc.Call, timeout time.Duration, _ *rpc.Trace) (rpc.Result, bool, error) {
 	if len(call.Payload) > maxPayload || len(call.Sink) > maxPayload || record.MarkSize+call.Len() > maxRecord {
 		return rpc.Result{}, false, fmt.Errorf("the call is too large: the limits are %d bytes of Payload or Sink, "+
 			"and %d in all", maxPayload, maxRecord)
@@ -265,8 +267,8 @@ func (c *conn) end(reason error) {
 }
 
 // Probe is RoundTrip, since no call waits for a credit over TCP.
-func (c *conn) Probe(ctx context.Context, call *rpc.Call, timeout time.Duration) (rpc.Result, bool, error) {
-	return c.RoundTrip(ctx, call, timeout)
+func (c *conn) Probe(ctx context.Context, call *rpc.Call, timeout time.Duration, trace *rpc.Trace) (rpc.Result, bool, error) {
+	return c.RoundTrip(ctx, call, timeout, trace)
 }
 
 func (c *conn) Moving() bool          { return c.meter.Moving(c.inbox.raw) }

@@ -82,7 +82,7 @@ func TestCallThatTheSocketTakesInPartArrivesWhole(t *testing.T) {
 	roundTrip := func(ctx context.Context, xid byte, extra int) error {
 		call := echoCall(pattern(4), 7)
 		call.Head[3], call.Tail = xid, append(call.Tail, make([]byte, extra)...)
-		_, _, err := c.RoundTrip(ctx, call, time.Minute)
+		_, _, err := c.RoundTrip(ctx, call, time.Minute, nil)
 		return err
 	}
 	require.NoError(t, roundTrip(t.Context(), 1, 0))
@@ -109,7 +109,7 @@ func TestResetWhileALoneCallerPolls(t *testing.T) {
 	defer listener.Close()
 	call := func(c *conn, xid uint64) error {
 		head := binary.BigEndian.AppendUint64(nil, xid<<32)
-		_, _, err := c.RoundTrip(t.Context(), &rpc.Call{Head: head, Reply: make([]byte, 64)}, time.Minute)
+		_, _, err := c.RoundTrip(t.Context(), &rpc.Call{Head: head, Reply: make([]byte, 64)}, time.Minute, nil)
 		return err
 	}
 	for range 500 {

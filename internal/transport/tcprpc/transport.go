@@ -37,6 +37,7 @@ type Config struct {
 	Soft        bool
 	Retransmits int
 	Logger      *slog.Logger
+	Trace       rpc.TraceFunc
 }
 
 // A Transport is an rpc.Transport over TCP connections, which it replaces when they fail.
@@ -64,8 +65,9 @@ func DialPaths(ctx context.Context, paths []rpc.Path, config Config) (*Transport
 				return nil, err
 			}
 			c := newConn(socket, callbacks.NewResponder())
+			c.attempt = a
 			if config.Null.Program != 0 {
-				if err := redial.CallNull(ctx, c, config.Null, max(config.Timeout, redial.DefaultTimeout)); err != nil {
+				if err := a.CallNull(ctx, c, config.Null, max(config.Timeout, redial.DefaultTimeout)); err != nil {
 					_ = c.Close()
 					return nil, err
 				}
@@ -84,6 +86,7 @@ func DialPaths(ctx context.Context, paths []rpc.Path, config Config) (*Transport
 		Soft:        config.Soft,
 		Retransmits: config.Retransmits,
 		Logger:      config.Logger,
+		Trace:       config.Trace,
 	})
 	if err != nil {
 		callbacks.Close()

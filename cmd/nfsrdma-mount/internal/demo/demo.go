@@ -37,6 +37,8 @@ type Result struct {
 	xprt.Stats
 	Version   nfs.Version
 	Out, Back time.Duration
+	// Examples are from the trace: a call with a Read chunk and one with a Write chunk, if there were any.
+	Examples []string
 }
 
 // New prepares path, or generated data if path is empty, for a server that may hold maxBytes.
@@ -76,6 +78,8 @@ func (d *Demo) RoundTrip(ctx context.Context, c copier.Copier, options nfsrdma.O
 	defer finish(&err, s.Close)
 	options.Host, options.MountHost = "", "" // The demo talks to no other server.
 	options.Port, options.MountPort = int(s.RDMA.Port()), int(s.Mount.Port())
+	seen := &examples{next: options.Trace}
+	options.Trace = seen.trace
 	client, err := nfsrdma.Mount(ctx, export, options)
 	if err != nil {
 		return Result{}, err
@@ -89,7 +93,7 @@ func (d *Demo) RoundTrip(ctx context.Context, c copier.Copier, options nfsrdma.O
 	if result.Back, err = d.copyBack(ctx, c, remote); err != nil {
 		return Result{}, err
 	}
-	result.Version = client.Version()
+	result.Version, result.Examples = client.Version(), seen.summaries()
 	result.Stats, _ = nfsrdma.StatsOf(client.Transport())
 	return result, nil
 }

@@ -1,0 +1,54 @@
+package tracetext
+
+import "strings"
+
+const nfs3Prefix, nfs4Prefix = "NFS3ERR_", "NFS4ERR_"
+
+// errnoStatuses are those that NFS and MOUNT took from Unix.
+var errnoStatuses = map[uint32]string{
+	1: "PERM", 2: "NOENT", 5: "IO", 6: "NXIO", 13: "ACCES", 17: "EXIST", 18: "XDEV", 19: "NODEV", 20: "NOTDIR", 21: "ISDIR",
+	22: "INVAL", 27: "FBIG", 28: "NOSPC", 30: "ROFS", 31: "MLINK", 63: "NAMETOOLONG", 66: "NOTEMPTY", 69: "DQUOT",
+	70: "STALE", 71: "REMOTE",
+}
+
+const firstOwnStatus = 10001
+
+// ownStatuses begins at firstOwnStatus, with ten in every two lines (RFC 1813 §2.6, RFC 8881 §15.1, RFC 7862 §11.1,
+// RFC 8276 §8.3). Version 3 has only the first eight.
+var ownStatuses = strings.Fields(`
+	BADHANDLE NOT_SYNC BAD_COOKIE NOTSUPP TOOSMALL
+		SERVERFAULT BADTYPE DELAY SAME DENIED
+	EXPIRED LOCKED GRACE FHEXPIRED SHARE_DENIED
+		WRONGSEC CLID_INUSE RESOURCE MOVED NOFILEHANDLE
+	MINOR_VERS_MISMATCH STALE_CLIENTID STALE_STATEID OLD_STATEID BAD_STATEID
+		BAD_SEQID NOT_SAME LOCK_RANGE SYMLINK RESTOREFH
+	LEASE_MOVED ATTRNOTSUPP NO_GRACE RECLAIM_BAD RECLAIM_CONFLICT
+		BADXDR LOCKS_HELD OPENMODE BADOWNER BADCHAR
+	BADNAME BAD_RANGE LOCK_NOTSUPP OP_ILLEGAL DEADLOCK
+		FILE_OPEN ADMIN_REVOKED CB_PATH_DOWN BADIOMODE BADLAYOUT
+	BAD_SESSION_DIGEST BADSESSION BADSLOT COMPLETE_ALREADY CONN_NOT_BOUND_TO_SESSION
+		DELEG_ALREADY_WANTED BACK_CHAN_BUSY LAYOUTTRYLATER LAYOUTUNAVAILABLE NOMATCHING_LAYOUT
+	RECALLCONFLICT UNKNOWN_LAYOUTTYPE SEQ_MISORDERED SEQUENCE_POS REQ_TOO_BIG
+		REP_TOO_BIG REP_TOO_BIG_TO_CACHE RETRY_UNCACHED_REP UNSAFE_COMPOUND TOO_MANY_OPS
+	OP_NOT_IN_SESSION HASH_ALG_UNSUPP 10073 CLIENTID_BUSY PNFS_IO_HOLE
+		SEQ_FALSE_RETRY BAD_HIGH_SLOT DEADSESSION ENCR_ALG_UNSUPP PNFS_NO_LAYOUT
+	NOT_ONLY_OP WRONG_CRED WRONG_TYPE DIRDELEG_UNAVAIL REJECT_DELEG
+		RETURNCONFLICT DELEG_REVOKED PARTNER_NOTSUPP PARTNER_NO_AUTH UNION_NOTSUPP
+	OFFLOAD_DENIED WRONG_LFS BADLABEL OFFLOAD_NO_REQS NOXATTR
+		XATTR2BIG`)
+
+// statusName returns the RFC's name of a status other than OK, or prefix and its number.
+func statusName(prefix string, status uint32) string {
+	const access, jukebox = 13, 10008
+	switch name, isErrno := errnoStatuses[status]; {
+	case status == access && prefix == nfs4Prefix:
+		return prefix + "ACCESS"
+	case status == jukebox && prefix == nfs3Prefix:
+		return prefix + "JUKEBOX"
+	case isErrno:
+		return prefix + name
+	case status-firstOwnStatus < uint32(len(ownStatuses)) && (prefix == nfs4Prefix || status < jukebox):
+		return prefix + ownStatuses[status-firstOwnStatus]
+	}
+	return prefix + nameOf(nil, status)
+}
