@@ -29,15 +29,27 @@ var servedVersions = map[nfs.Version]server.Versions{
 
 func (a *app) serveCommand() *cobra.Command {
 	var config embedded.Config
+	var faults serveFlags
 	size := display.Size(1 << 30)
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Serve an in-memory " + server.Export + " over iWARP and TCP, with no authentication",
-		Args:  operands(0, 0),
+		Long:  serveHelp,
+		Example: "  " + program + " serve --personality linux --check -o trace=-\n" +
+			"  " + program + " serve --fault fail=EDQUOT,proc=WRITE,path=big --fault delay-reply=2s,times=always\n" +
+			"  " + program + " serve --seed 7 --rate 0.05",
+		Args: operands(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if faults.list {
+				a.listFaults()
+				return nil
+			}
+			if err := a.applyServeFlags(&config, &faults, cmd.Flags()); err != nil {
+				return err
+			}
 			config.MaxBytes, config.CRC = int64(size), a.options.CRC
 			config.Versions = servedVersions[a.options.Version]
-			return a.serve(cmd.Context(), config)
+			return a.serve(cmd.Context(), config, faults.rdmaOnlyNotes(config.Personality))
 		},
 	}
 	flags := cmd.Flags()
@@ -46,21 +58,32 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.Uint16Var(&config.TCPPort, "tcp-port", defaultTCPPort, "the `port` of NFS over TCP; 0 picks a free one")
 	flags.Uint16Var(&config.MountPort, "mount-port", defaultMountPort, "the `port` of MOUNT; 0 picks a free one")
 	flags.Var(&size, "size", "the most data to hold, such as 512M or 4G")
+	faults.addTo(flags)
 	return cmd
 }
 
-func (a *app) serve(ctx context.Context, config embedded.Config) error {
+func (a *app) serve(ctx context.Context, config embedded.Config, notes []string) error {
 	if config.Host = strings.Trim(config.Host, "[]"); config.Host == "" {
 		return errors.New("--address is empty; 0.0.0.0 is the way to listen everywhere")
 	}
 	s, err := embedded.Start(config)
-	if err != nil {
+	if errors.Is(err, embedded.ErrListen) {
 		return fmt.Errorf("%w; check --address, or choose another --port, --tcp-port or --mount-port", err)
+	} else if err != nil {
+		return errors.New(flagWords.Replace(err.Error()))
+	}
+	for _, note := range notes {
+		a.say("%s", note)
 	}
 	a.announce(s, display.Size(config.MaxBytes))
 	a.runsUntilStopped = ctx.Err() == nil
 	<-ctx.Done()
-	return s.Close()
+	if err := s.Close(); err != nil {
+		for line := range strings.SplitSeq(err.Error(), "\n") {
+			a.report(errors.New(line))
+		}
+	}
+	return nil
 }
 
 func (a *app) announce(s *embedded.Server, size display.Size) {

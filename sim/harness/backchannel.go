@@ -25,7 +25,7 @@ func ExceedCallbackCredits(n int) Fault {
 			x.SendCallback(newCallback(rand.Uint32()))
 		}
 		x.Serve()
-	})
+	}).needing(overRDMA)
 }
 
 // CallbackWithSameXID sends a callback that has the XID of a waiting call, ahead of that call's reply.
@@ -80,7 +80,9 @@ func (l *ledger) checkAnswer(a server.Answer) {
 	case a.Awaited:
 	case l.callbacks[h.XID] > 0:
 		l.callbacks[h.XID]--
-		l.wire.answers = append(l.wire.answers, a)
+		if l.wire.harness.standalone == nil {
+			l.wire.answers = append(l.wire.answers, a)
+		}
 	default:
 		problems = append(problems, "answers no callback")
 	}

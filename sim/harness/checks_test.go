@@ -174,6 +174,28 @@ func TestEachCheckCanFail(t *testing.T) {
 	}
 }
 
+func TestRFCOnlyExcusesHabitsAndNoRule(t *testing.T) {
+	for words, isRule := range map[string]bool{
+		"is not NULL": false, "sent twice on one connection": false, "both a Write chunk and a Reply chunk": false,
+		"more than one Read chunk": false, "exposes 101 bytes for a segment of 100": false, "a right that it does not need": false,
+		"uses a region of XID 0x1": false, "resent with an old key": false,
+		"with 1 calls unanswered and 1 credits": true, "with 2 calls unanswered and 2 credits": true, "grants no credit": true,
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			judged := new(recorder)
+			h := harness.New(judged, harness.Config{Server: server.Config{Credits: 2}, RFCOnly: true})
+			t.Cleanup(func() {
+				if judged.end(); isRule {
+					assert.Contains(t, strings.Join(judged.errors, "\n"), words)
+				} else {
+					assert.Empty(t, judged.errors, words)
+				}
+			})
+			misconduct[words](rogue{End: verbstest.NewEnd(t, h.Device), t: t, h: h})
+		})
+	}
+}
+
 func TestLeakedGoroutinesAndSocketsAreFound(t *testing.T) {
 	judged, release := new(recorder), make(chan struct{})
 	harness.New(judged, harness.Config{})

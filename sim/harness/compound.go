@@ -15,7 +15,9 @@ var compoundProcedure = rpc.Procedure{Program: nfs4.Program, Version: nfs4.Versi
 // A compound is what the harness reads from a call of version 4. The zero value stands for any other call.
 type compound struct {
 	// ops ends with the first operation that cannot be decoded.
-	ops      []nfs4.Op
+	ops []nfs4.Op
+	// places holds, for each of ops, the files that it acts on.
+	places   [][]place
 	sequence nfs4.SequenceArgs
 	// body is the encoded operations after SEQUENCE.
 	body []byte
@@ -40,16 +42,19 @@ func parseCompound(args []byte, dataApart bool) (c compound) {
 	var header nfs4.CompoundArgs
 	header.Code(in)
 	var file nfs4.Handle
+	var cursor cursor
 	for i := 0; uint32(i) < header.Count && len(d.Rest()) > 0; i++ {
 		op := nfs4.Op(d.Uint32())
 		c.ops = append(c.ops, op)
 		changesName := op == nfs4.OpCreate || op == nfs4.OpLink || op == nfs4.OpRemove || op == nfs4.OpRename
+		var decoded arguments
 		switch op {
 		case nfs4.OpSequence:
 			c.sequence.Code(in)
 			c.body = d.Rest()
 		case nfs4.OpPutFH:
 			file.Code(in)
+			decoded = &file
 		case nfs4.OpWrite:
 			var a nfs4.WriteArgs
 			if a.Code(in); file != nil {
@@ -62,13 +67,14 @@ func parseCompound(args []byte, dataApart bool) (c compound) {
 		case nfs4.OpOpen:
 			var a nfs4.OpenArgs
 			a.Code(in)
-			file, changesName = nil, a.Create
+			file, changesName, decoded = nil, a.Create, &a
 		case nfs4.OpLookup, nfs4.OpLookupP, nfs4.OpPutRootFH, nfs4.OpRestoreFH, nfs4.OpCreate:
 			file = nil
 			fallthrough
 		default:
-			skipArgs(op, in)
+			decoded = decodeArgs(op, in)
 		}
+		c.places = append(c.places, cursor.advance(op, decoded))
 		if changesName && c.nameChange == 0 {
 			c.nameChange = i
 		}
@@ -76,12 +82,14 @@ func parseCompound(args []byte, dataApart bool) (c compound) {
 	return c
 }
 
-// skipArgs passes over the arguments of op. For one that is unknown, or goes without a session, it ends the decoding instead.
-func skipArgs(op nfs4.Op, in *nfs4.Coder) {
-	var args interface{ Code(*nfs4.Coder) }
+// arguments are those of an operation.
+type arguments interface{ Code(*nfs4.Coder) }
+
+// decodeArgs returns the arguments of op. For one that is unknown, or goes without a session, it ends the decoding instead.
+func decodeArgs(op nfs4.Op, in *nfs4.Coder) (args arguments) {
 	switch op {
 	case nfs4.OpGetFH, nfs4.OpLookupP, nfs4.OpPutRootFH, nfs4.OpReadlink, nfs4.OpRestoreFH, nfs4.OpSaveFH:
-		return
+		return nil
 	case nfs4.OpLink, nfs4.OpLookup, nfs4.OpRemove, nfs4.OpGetXattr, nfs4.OpRemoveXattr:
 		args = new(nfs4.Name)
 	case nfs4.OpVerify, nfs4.OpNVerify:
@@ -128,9 +136,10 @@ func skipArgs(op nfs4.Op, in *nfs4.Coder) {
 		args = new(nfs4.SetXattrArgs)
 	default:
 		in.In.Fail(xdr.ErrBadValue)
-		return
+		return nil
 	}
 	args.Code(in)
+	return args
 }
 
 func (c *compound) has(op nfs4.Op) bool { return slices.Contains(c.ops, op) }

@@ -16,6 +16,9 @@ type Exchange struct {
 	harness  *Harness
 	ledger   *ledger
 	compound *compound
+	// op is the index of the operation that [FailWith] strikes, and failed says that it has.
+	op     int
+	failed bool
 }
 
 // AtServer makes a fault of your own: play does with a call whatever it likes. It may wait, but must return when the
@@ -54,9 +57,12 @@ func (f Fault) needing(needs func(*server.Exchange) bool) Fault {
 func (n *Node) intercept(inner *server.Exchange) {
 	h := n.harness
 	x := &Exchange{Exchange: inner, Node: n, harness: h, ledger: h.wire.arrive(inner, n), compound: new(compoundOf(inner))}
+	point := faultPoint{site: siteCall, exchange: inner, compound: x.compound, node: n}
+	h.script.show(point)
 	if n.refusing() { // A dial that was under way when the refusal began can have got through.
 		x.Disconnect()
-	} else if fault := h.script.next(faultPoint{site: siteCall, exchange: inner, node: n}); fault.play != nil {
+	} else if fault := h.script.next(point); fault.play != nil {
+		x.op = fault.op
 		fault.play(x)
 	} else {
 		x.Serve()
@@ -72,9 +78,15 @@ func (x *Exchange) Serve() {
 
 // Run is [server.Exchange.Run].
 func (x *Exchange) Run() *server.Reply {
-	x.harness.reruns.note(x)
-	reply := x.Exchange.Run()
-	x.harness.reruns.noteCompound(x)
+	var reply *server.Reply
+	if s := x.harness.standalone; s != nil {
+		reply = x.Exchange.Run()
+		s.checkOutcome(x)
+	} else {
+		x.harness.reruns.note(x)
+		reply = x.Exchange.Run()
+		x.harness.reruns.noteCompound(x)
+	}
 	if reply != nil {
 		reply.Header.Credits = x.harness.wire.grant
 	}

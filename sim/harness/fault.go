@@ -35,6 +35,10 @@ type Fault struct {
 	err     error
 	delay   time.Duration
 
+	// failsOp says that the fault strikes one operation of a COMPOUND. As it fires, op is set to the index of that.
+	failsOp bool
+	op      int
+
 	// requires, if set, says why the fault cannot happen in a harness.
 	requires func(*Harness) error
 }

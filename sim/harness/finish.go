@@ -15,7 +15,7 @@ import (
 func (h *Harness) finish(serverDevice *hca.Device, checkLeaks func() error) {
 	h.t.Helper()
 	for _, rule := range h.script.end() {
-		h.reportProblem(fmt.Sprintf("the fault %q never fired", rule.fault.name))
+		h.reportProblem(rule.neverFired().Error())
 	}
 	for _, m := range h.mounts {
 		h.freeCalls(m.transport)
@@ -47,6 +47,8 @@ func (h *Harness) finish(serverDevice *hca.Device, checkLeaks func() error) {
 		h.t.Logf("harness: %s", h.script.report())
 	}
 }
+
+func (r *Rule) neverFired() error { return fmt.Errorf("the fault %q never fired", r.fault.name) }
 
 // freeCalls ends the connections of the calls that the test left behind, so that closing does not wait for them.
 func (h *Harness) freeCalls(transport *watched) {

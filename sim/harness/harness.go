@@ -1,7 +1,6 @@
 package harness
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -61,6 +60,9 @@ type Config struct {
 	// NoIntercept leaves calls to the server alone, which then answers on the fast paths that it uses outside tests.
 	// Only the adapter's faults can fire, and the calls that reach the server are not checked.
 	NoIntercept bool
+	// RFCOnly leaves out the checks of calls that hold a client to the habits of this one, and not to a rule of the RFCs. A
+	// connection may then open with any call, and a call may have any chunks and keys, and in version 3 be resent on its connection.
+	RFCOnly bool
 	// MaxStall, if set, fails the test if a call waits for so long after the last fault although a node works. A node that
 	// comes back counts as working 5 s later. Use it under testing/synctest, and with no fault that costs a timeo.
 	MaxStall time.Duration
@@ -78,15 +80,16 @@ type Harness struct {
 	Address string
 	Nodes   []*Node
 
-	t       T
-	options nfsrdma.Options
-	script  script
-	wire    wire
-	stalls  stalls
-	reruns  reruns
-	outages outages
-	reboots sync.WaitGroup
-	holds   atomic.Int64 // Calls and replies that wait for a release.
+	t          T // Nil in a standalone.
+	standalone *Standalone
+	options    nfsrdma.Options
+	script     script
+	wire       wire
+	stalls     stalls
+	reruns     reruns
+	outages    outages
+	reboots    sync.WaitGroup
+	holds      atomic.Int64 // Calls and replies that wait for a release.
 
 	fabric   *hca.Fabric // Nil on iWARP.
 	router   *router     // Nil without a Host.
@@ -112,7 +115,7 @@ func New(t T, config Config) *Harness {
 	t.Helper()
 	h := &Harness{t: t, options: config.Options}
 	h.must(config.validate())
-	h.script.start, h.script.stalls = time.Now(), &h.stalls
+	h.script.start, h.script.stalls, h.script.record = time.Now(), &h.stalls, h.script.keep
 	h.stalls.harness, h.stalls.limit = h, config.MaxStall
 	h.reruns.init(config.Server.Personality == server.Ganesha)
 	var checkLeaks func() error
@@ -135,11 +138,7 @@ func New(t T, config Config) *Harness {
 	}
 
 	if !config.NoIntercept {
-		// The server posts more Receives than the grant that the client is told. A client that exceeds the grant is
-		// then reported by the checks, instead of just losing its connection.
-		grant := cmp.Or(max(config.Server.Credits, 0), server.DefaultCredits)
-		h.wire.init(h, uint32(grant))
-		config.Server.Credits = 2*grant + 2
+		h.wire.init(h, &config.Server, !config.RFCOnly)
 	}
 	h.startNodes(config.Server, max(config.Nodes, 1), !config.NoIntercept)
 	t.Cleanup(func() { h.finish(serverDevice, checkLeaks) })
@@ -241,6 +240,10 @@ const maxProblems = 10
 // reportProblem records a failed check. The test fails only at its end, since any goroutine may find a problem at any
 // time.
 func (h *Harness) reportProblem(problem string) {
+	if h.standalone != nil {
+		h.standalone.config.Breach(problem)
+		return
+	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if len(h.problems) < maxProblems {

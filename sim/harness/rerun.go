@@ -73,7 +73,7 @@ func (r *reruns) noteCompound(x *Exchange) {
 	if !ok || succeeded == 0 || succeeded <= c.nameChange && putOff {
 		return
 	}
-	now, name := change{c.sequence.Session, x.Node.Stats().Reboots}, c.ops[c.nameChange].String()
+	now, name := change{c.sequence.Session, x.Node.Reboots()}, c.ops[c.nameChange].String()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch first, again := r.unknown[string(c.body)]; {
@@ -115,10 +115,10 @@ type cacheKey struct {
 // note is told of a call of version 3 that the server is about to run.
 func (r *reruns) note(x *Exchange) {
 	p := nfs3.Proc(x.Procedure.Number)
-	if x.Procedure.Program != nfs3.Program || p < nfs3.ProcCreate || p > nfs3.ProcLink || x.Context.Err() != nil {
+	if x.Procedure.Program != nfs3.Program || p < nfs3.ProcCreate || p > nfs3.ProcLink || x.failed || x.Context.Err() != nil {
 		return
 	}
-	key := cacheKey{node: x.Node, reboots: x.Node.Stats().Reboots, host: x.ledger.peer.Addr()}
+	key := cacheKey{node: x.Node, reboots: x.Node.Reboots(), host: x.ledger.peer.Addr()}
 	if r.byPort {
 		key.port = x.ledger.peer.Port()
 	}

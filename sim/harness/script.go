@@ -9,90 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
-	"github.com/nfsrdma/nfsrdma/sim/server"
-	"github.com/nfsrdma/nfsrdma/verbs"
 )
-
-// Always is the Times of a fault that never stops.
-const Always = -1
-
-// A Trigger says when a fault fires. The zero value means at the first chance, once.
-type Trigger struct {
-	_ [0]func() // Not comparable, so that it can gain any field.
-
-	// Procedure narrows a fault at the server to one NFS procedure, by the RFC's name: "READ", "WRITE" and so on.
-	// In version 4 it names an operation, and takes each COMPOUND that has it. Without it the fault takes calls of any
-	// program, except for NULL.
-	Procedure string
-	// Node narrows a fault at the server or at a handshake to one of [Harness.Nodes].
-	Node *Node
-	// Op narrows a fault at a work request to one kind.
-	Op verbs.Opcode
-	// Skip is how many chances to let pass first.
-	Skip int
-	// Times is how many chances in a row to take, or Always. Zero means one.
-	Times int
-}
-
-// A faultPoint is one chance to inject a fault: a particular call, work request, registration, dial or handshake.
-type faultPoint struct {
-	site     site
-	exchange *server.Exchange // At siteCall.
-	node     *Node            // At siteCall and siteHandshake.
-	op       verbs.Opcode     // At siteRequest.
-}
-
-// namesOf returns the name of a call's procedure, or those of its operations.
-func namesOf(x *server.Exchange) []string {
-	switch p := x.Procedure; {
-	case p == compoundProcedure:
-		c := compoundOf(x)
-		return c.names()
-	case p.Program != nfs3.Program && p.Number != 0:
-		return []string{fmt.Sprintf("procedure %d of program %d", p.Number, p.Program)}
-	default:
-		return []string{nfs3.Proc(p.Number).String()}
-	}
-}
-
-func (o faultPoint) String() string {
-	if o.node != nil && len(o.node.harness.Nodes) > 1 {
-		return o.what() + " on " + o.node.Address
-	}
-	return o.what()
-}
-
-func (o faultPoint) what() string {
-	switch o.site {
-	case siteCall:
-		return fmt.Sprintf("%s with XID %#x", strings.Join(namesOf(o.exchange), " "), o.exchange.Call.XID)
-	case siteRequest:
-		return o.op.String()
-	case siteRegistration:
-		return "a registration"
-	case siteHandshake:
-		return "a handshake"
-	default:
-		return "a dial"
-	}
-}
-
-func (t Trigger) matches(o faultPoint) bool {
-	switch {
-	case t.Node != nil && t.Node != o.node:
-		return false
-	case o.site == siteRequest:
-		return t.Op == 0 || t.Op == o.op
-	case o.site != siteCall:
-		return true
-	case t.Procedure == "":
-		return o.exchange.Procedure.Number != 0
-	default:
-		return slices.Contains(namesOf(o.exchange), t.Procedure)
-	}
-}
 
 // A Rule is a scripted fault.
 type Rule struct {
@@ -108,7 +25,10 @@ type Rule struct {
 func (h *Harness) Inject(fault Fault, trigger Trigger) *Rule {
 	h.t.Helper()
 	h.must(cmp.Or(fault.validate(h), trigger.validate(fault, h)))
-	s := &h.script
+	return h.script.add(fault, trigger)
+}
+
+func (s *script) add(fault Fault, trigger Trigger) *Rule {
 	trigger.Times = cmp.Or(trigger.Times, 1)
 	rule := &Rule{script: s, fault: fault, trigger: trigger, changed: make(chan struct{})}
 	s.mu.Lock()
@@ -149,15 +69,19 @@ func (r *Rule) Stop() {
 	r.trigger.Times = 0
 }
 
-// tryFire reports whether the rule fires at o, and counts the chance if it matches. The caller holds the script's lock.
-func (r *Rule) tryFire(o faultPoint) bool {
+// tryFire returns the fault if the rule fires at o, and counts the chance if it matches. The caller holds the script's lock.
+func (r *Rule) tryFire(o faultPoint) (_ Fault, fires bool) {
 	t := &r.trigger
-	if t.Times == 0 || !r.fault.suits(o) || !t.matches(o) {
-		return false
+	if t.Times == 0 {
+		return Fault{}, false
+	}
+	fault, ok := t.aim(r.fault, o)
+	if !ok {
+		return Fault{}, false
 	}
 	if t.Skip > 0 {
 		t.Skip--
-		return false
+		return Fault{}, false
 	}
 	if t.Times != Always {
 		t.Times--
@@ -165,7 +89,7 @@ func (r *Rule) tryFire(o faultPoint) bool {
 	r.fired++
 	close(r.changed)
 	r.changed = make(chan struct{})
-	return true
+	return fault, true
 }
 
 // Chaos describes faults that are drawn at random.
@@ -183,7 +107,10 @@ type Chaos struct {
 func (h *Harness) Chaos(chaos Chaos) {
 	h.t.Helper()
 	h.must(chaos.validate(h))
-	s := &h.script
+	h.script.setChaos(chaos)
+}
+
+func (s *script) setChaos(chaos Chaos) {
 	if chaos.Faults == nil {
 		chaos.Faults = Survivable()
 	}
@@ -217,32 +144,40 @@ type script struct {
 	start      time.Time
 	stalls     *stalls
 	overflowed atomic.Bool
+	record     func(Event) // It is called under mu.
 
-	mu     sync.Mutex
-	rules  []*Rule
-	chaos  Chaos
-	random *rand.Rand
-	drawn  int
-	seeds  []uint64
-	events []Event
+	mu        sync.Mutex
+	rules     []*Rule
+	observers []observer
+	chaos     Chaos
+	random    *rand.Rand
+	drawn     int
+	seeds     []uint64
+	events    []Event
 }
 
 // next returns the fault to inject at o and records it as fired. It returns the zero Fault if there is none.
 func (s *script) next(o faultPoint) Fault {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var fault Fault
-	if i := slices.IndexFunc(s.rules, func(r *Rule) bool { return r.tryFire(o) }); i >= 0 {
-		fault = s.rules[i].fault
-	} else {
-		fault = s.draw(o)
-	}
+	fault := s.choose(o)
 	if fault.name != "" {
 		s.stalls.excuse(fault.delay)
-		s.events = append(s.events, Event{At: time.Since(s.start), Fault: fault.name, Target: o.String()})
+		s.record(Event{At: time.Since(s.start), Fault: fault.name, Target: o.String()})
 	}
 	return fault
 }
+
+func (s *script) choose(o faultPoint) Fault {
+	for _, r := range s.rules {
+		if fault, fires := r.tryFire(o); fires {
+			return fault
+		}
+	}
+	return s.draw(o)
+}
+
+func (s *script) keep(e Event) { s.events = append(s.events, e) }
 
 // draw picks a random fault for o according to the Chaos, or returns the zero Fault.
 func (s *script) draw(o faultPoint) Fault {
@@ -250,7 +185,12 @@ func (s *script) draw(o faultPoint) Fault {
 	if c.Rate == 0 || c.Limit > 0 && s.drawn == c.Limit || !(Trigger{}).matches(o) || s.random.Float64() >= c.Rate {
 		return Fault{}
 	}
-	suitable := slices.DeleteFunc(slices.Clone(c.Faults), func(f Fault) bool { return !f.suits(o) })
+	var suitable []Fault
+	for _, f := range c.Faults {
+		if f, ok := (Trigger{}).aim(f, o); ok {
+			suitable = append(suitable, f)
+		}
+	}
 	if len(suitable) == 0 {
 		return Fault{}
 	}

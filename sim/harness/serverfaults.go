@@ -91,7 +91,8 @@ const strayBit = 1 << 31
 
 // Grant replaces the credit grant in a reply.
 func Grant(credits uint32) Fault {
-	return Rewrite(fmt.Sprintf("grant %d credits", credits), func(r *server.Reply) { r.Header.Credits = credits })
+	return Rewrite(fmt.Sprintf("grant %d credits", credits), func(r *server.Reply) { r.Header.Credits = credits }).
+		needing(overRDMA)
 }
 
 // StrayReply sends a reply to no call, with a grant of its own, ahead of the true one.
@@ -114,7 +115,7 @@ func BadHeader() Fault {
 	return Rewrite("truncate the header", func(r *server.Reply) {
 		header, _ := r.Header.Append(nil) // The server planned it, so it can be sent.
 		r.Raw = header[:len(header)-2]
-	})
+	}).needing(overRDMA)
 }
 
 // RDMAError answers with RDMA_ERROR instead of running a call.
@@ -124,7 +125,7 @@ func RDMAError(code rpcrdma.Code) Fault {
 			XID: x.Call.XID, Version: x.Call.Version, Credits: x.harness.wire.grant,
 			Proc: rpcrdma.ProcError, Error: rpcrdma.Error{Code: code, Low: 2, High: 2},
 		}})
-	})
+	}).needing(overRDMA)
 }
 
 // WrongLength adds delta to the length of the first segment in a reply's Write chunk or Reply chunk.
@@ -140,7 +141,7 @@ func WrongLength(delta int) Fault {
 func OversizedReply() Fault {
 	return Rewrite("send an oversized reply", func(r *server.Reply) {
 		r.Body = append(r.Body, make([]byte, rpcrdma.MaxInline)...)
-	})
+	}).needing(overRDMA)
 }
 
 // LateRDMA answers a call that has a chunk, and then reaches for that chunk again.
@@ -149,12 +150,20 @@ func LateRDMA() Fault {
 		x.Send(reply)
 		// The access waits until the client has invalidated the key. An earlier one would be allowed, and would only
 		// corrupt the server's own reply.
-		key := verbs.Key(segments(&x.Call)[0].Handle)
-		for x.ledger.origin.exposure(key) != nil && x.Wait(nil, time.Millisecond) {
-			continue
-		}
+		x.awaitInvalidation(verbs.Key(segments(&x.Call)[0].Handle))
 		x.accessIllegally(0)
 	}).needing(hasChunk)
+}
+
+// awaitInvalidation waits until the client has invalidated key. A client whose adapter is out of sight gets a second.
+func (x *Exchange) awaitInvalidation(key verbs.Key) {
+	if x.ledger.origin.device == nil {
+		x.Wait(nil, time.Second)
+		return
+	}
+	for x.ledger.origin.exposure(key) != nil && x.Wait(nil, time.Millisecond) {
+		continue
+	}
 }
 
 // OutOfRangeRDMA reaches one byte past the end of a segment, instead of running its call.
@@ -181,7 +190,7 @@ func InvalidateForeignKey() Fault {
 	return afterRun("invalidate another call's key", func(x *Exchange, reply *server.Reply) {
 		reply.Invalidate = x.ledger.foreignKey(x.Call.XID)
 		x.Send(reply)
-	})
+	}).needing(overRDMA)
 }
 
 // writable returns h's Write chunk or Reply chunk.
@@ -201,3 +210,5 @@ func segments(h *rpcrdma.Header) (all []rpcrdma.Segment) {
 }
 
 func hasChunk(x *server.Exchange) bool { return len(segments(&x.Call)) > 0 }
+
+func overRDMA(x *server.Exchange) bool { return !x.TCP }

@@ -9,6 +9,7 @@ import (
 	"github.com/nfsrdma/nfsrdma"
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs4"
+	"github.com/nfsrdma/nfsrdma/rpc"
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
 
@@ -56,6 +57,14 @@ func (t Trigger) validate(f Fault, h *Harness) error {
 		return fmt.Errorf("%q is no fault at the server, so it takes no Trigger.Procedure", f)
 	case t.Procedure != "" && !slices.Contains(names, t.Procedure):
 		return fmt.Errorf("the Trigger.Procedure %q is none of %s", t.Procedure, strings.Join(names, ", "))
+	case (t.Path != "" || t.RPC != rpc.Procedure{}) && f.site != siteCall:
+		return fmt.Errorf("%q is no fault at the server, so it takes no Trigger.Path or Trigger.RPC", f)
+	case t.RPC != rpc.Procedure{} && t.Procedure != "":
+		return errors.New("a Trigger takes a Procedure or an RPC, not both")
+	case t.RPC != rpc.Procedure{} && t.RPC.Program == 0:
+		return errors.New("the Trigger.RPC names no program")
+	case t.RPC.Program != 0 && t.RPC.Program != nfs3.Program && (t.Path != "" || f.failsOp):
+		return fmt.Errorf("only NFS has paths and statuses, and program %d is not NFS", t.RPC.Program)
 	case t.Node != nil && f.site != siteCall && f.site != siteHandshake:
 		return fmt.Errorf("%q is no fault at the server or at a handshake, so it takes no Trigger.Node", f)
 	case t.Node != nil && t.Node.harness != h:

@@ -11,6 +11,7 @@ import (
 
 	"github.com/nfsrdma/nfsrdma"
 	"github.com/nfsrdma/nfsrdma/nfs"
+	"github.com/nfsrdma/nfsrdma/rpc"
 	"github.com/nfsrdma/nfsrdma/sim/harness"
 	"github.com/nfsrdma/nfsrdma/sim/server"
 	"github.com/nfsrdma/nfsrdma/verbs"
@@ -37,6 +38,11 @@ func TestMeaninglessRulesAreRefused(t *testing.T) {
 		"nil error":                   {fault: harness.FailDial(nil)},
 		`"write" is none of NULL, GE`: {harness.DropCall(), harness.Trigger{Procedure: "write"}},
 		"takes no Trigger.Procedure":  {harness.CutLink(), harness.Trigger{Procedure: "WRITE"}},
+		"takes no Trigger.Path":       {harness.CutLink(), harness.Trigger{Path: "file"}},
+		"not both":                    {harness.DropCall(), harness.Trigger{Procedure: "READ", RPC: rpc.Procedure{Program: 7}}},
+		"names no program":            {harness.DropCall(), harness.Trigger{RPC: rpc.Procedure{Number: 7}}},
+		"program 7 is not NFS":        {harness.FailWith("IO"), harness.Trigger{RPC: rpc.Procedure{Program: 7}}},
+		"the status is none of":       {fault: harness.FailWith("EWHAT")},
 		"takes no Trigger.Op":         {harness.DropCall(), harness.Trigger{Op: verbs.OpSend}},
 		"never goes on a send queue":  {harness.CutLink(), harness.Trigger{Op: verbs.OpReceive}},
 		"takes no Trigger.Node":       {harness.CutLink(), harness.Trigger{Node: new(harness.Node)}},

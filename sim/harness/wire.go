@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
@@ -18,6 +19,7 @@ import (
 type wire struct {
 	harness *Harness
 	grant   uint32
+	habits  bool // habits turns on the checks that go beyond the RFCs.
 
 	mu      sync.Mutex
 	ledgers map[context.Context]*ledger
@@ -47,15 +49,19 @@ type ledger struct {
 	overtaken chan struct{} // overtaken is closed and replaced whenever the server sends a reply.
 }
 
-func (w *wire) init(h *Harness, grant uint32) {
-	w.harness, w.grant = h, grant
+// init has the server post more Receives than the grant that the client is told. A client that exceeds the grant is then
+// reported by the checks, instead of just losing its connection.
+func (w *wire) init(h *Harness, config *server.Config, habits bool) {
+	grant := cmp.Or(max(config.Credits, 0), server.DefaultCredits)
+	config.Credits = 2*grant + 2
+	w.harness, w.grant, w.habits = h, uint32(grant), habits
 	w.ledgers, w.lastKeys = map[context.Context]*ledger{}, map[uint32]offer{}
 }
 
 // arrive checks a call that has reached the server, and records it in its connection's ledger.
 func (w *wire) arrive(x *server.Exchange, node *Node) *ledger {
 	call := &x.Call
-	problems := checkShape(call)
+	var problems []string
 	var keys []verbs.Key
 	for _, s := range segments(call) {
 		keys = append(keys, verbs.Key(s.Handle))
@@ -70,18 +76,34 @@ func (w *wire) arrive(x *server.Exchange, node *Node) *ledger {
 		l.callbacks = map[uint32]int{}
 		x.WatchAnswers(l.checkAnswer)
 		w.ledgers[x.Context] = l
-		if x.Procedure.Number != 0 {
+		if w.harness.standalone != nil { // It may run for days.
+			context.AfterFunc(x.Context, func() { w.forget(x.Context) })
+		}
+		if w.habits && x.Procedure.Number != 0 {
 			problems = append(problems, "is the first on its connection, and is not NULL")
 		}
 	}
-	problems = append(problems, l.enter(call, keys)...)
+	if w.habits {
+		problems = append(problems, l.checkHabits(call, keys)...)
+	} else {
+		problems = append(problems, l.checkRules(x)...)
+	}
+	l.unanswered[call.XID] = keys
 	w.mu.Unlock()
-	problems = append(problems, l.origin.checkExposure(call)...)
+	if w.habits {
+		problems = slices.Concat(problems, checkShape(call), l.origin.checkExposure(call))
+	}
 
 	for _, problem := range problems {
 		w.harness.reportProblem(fmt.Sprintf("%v %s", faultPoint{site: siteCall, exchange: x, node: node}, problem))
 	}
 	return l
+}
+
+func (w *wire) forget(connection context.Context) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	delete(w.ledgers, connection)
 }
 
 func checkShape(call *rpcrdma.Header) (problems []string) {
@@ -123,7 +145,19 @@ func (o origin) checkExposure(call *rpcrdma.Header) (problems []string) {
 	return problems
 }
 
-func (l *ledger) enter(call *rpcrdma.Header, keys []verbs.Key) (problems []string) {
+// checkRules holds a call to the RFCs alone.
+func (l *ledger) checkRules(x *server.Exchange) (problems []string) {
+	if _, again := l.unanswered[x.Call.XID]; again && isCompound(x) {
+		problems = append(problems, "was sent twice on one connection (RFC 8881 §2.9.2)")
+	}
+	if limit := max(1, min(x.Call.Credits, l.granted)); !x.TCP && uint32(len(l.unanswered)) >= limit {
+		problems = append(problems, fmt.Sprintf("was sent with %d calls unanswered and %d credits (RFC 8166 §3.3)", len(l.unanswered), limit))
+	}
+	return problems
+}
+
+// checkHabits is checkRules with all that this client promises besides.
+func (l *ledger) checkHabits(call *rpcrdma.Header, keys []verbs.Key) (problems []string) {
 	if l.seen[call.XID] {
 		problems = append(problems, "was sent twice on one connection")
 	}
@@ -142,7 +176,7 @@ func (l *ledger) enter(call *rpcrdma.Header, keys []verbs.Key) (problems []strin
 			}
 		}
 	}
-	l.seen[call.XID], l.unanswered[call.XID], l.wire.lastKeys[call.XID] = true, keys, offer{l.origin.device, keys}
+	l.seen[call.XID], l.wire.lastKeys[call.XID] = true, offer{l.origin.device, keys}
 	return problems
 }
 

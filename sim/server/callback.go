@@ -44,7 +44,10 @@ type Answer struct {
 // WatchAnswers has watch see every later Answer on the exchange's connection, in place of any earlier watcher. Answers never
 // reach [Config.Intercept]. watch may run several times at once, and must not wait.
 func (x *Exchange) WatchAnswers(watch func(Answer)) {
-	x.inner.WatchAnswers(func(header rpcrdma.Header, body []byte, awaited bool) {
+	if x.TCP {
+		return
+	}
+	x.rdma.WatchAnswers(func(header rpcrdma.Header, body []byte, awaited bool) {
 		watch(Answer{Header: header, Body: body, Awaited: awaited})
 	})
 }

@@ -50,6 +50,8 @@ type Config struct {
 	// Intercept, if set, is handed each RDMA call that has a good header, and decides what becomes of it.
 	// It is called for many at once. It may wait, under the same rules as a [Handler].
 	Intercept func(*Exchange)
+	// InterceptTCP hands Intercept the calls over TCP as well.
+	InterceptTCP bool
 	// Logger is told of connections at level Debug, and of failures at level Warn. Nil logs nothing.
 	Logger *slog.Logger
 

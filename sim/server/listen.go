@@ -37,6 +37,7 @@ func (s *Server) ListenRDMA(device verbs.Device, address string) (bound string, 
 		Device: device, Dispatcher: s.dispatcher,
 		Credits: s.config.Credits, Inline: s.config.Inline, MaxPayload: s.config.MaxPayload,
 		Quirks: quirks[s.config.Personality], Intercept: s.config.intercept(listener.Addr()), ImmediateCalls: &s.immediate,
+		Logger: s.config.Logger,
 	}
 	return s.listen("rdma", listener.Addr(), listener, func() (incoming, error) {
 		request, err := listener.Next()
@@ -56,12 +57,15 @@ func (s *Server) ListenTCP(address string) (bound string, err error) {
 	if err != nil {
 		return "", err
 	}
+	intercept := s.config.interceptTCP(listener.Addr().String())
 	return s.listen("tcp", listener.Addr().String(), listener, func() (incoming, error) {
 		socket, err := listener.Accept()
 		if err != nil {
 			return incoming{}, err
 		}
-		serve := func(ctx context.Context) error { return svctcp.Serve(ctx, socket, s.dispatcher, s.config.MaxPayload) }
+		serve := func(ctx context.Context) error {
+			return svctcp.Serve(ctx, socket, s.dispatcher, s.config.MaxPayload, intercept)
+		}
 		return incoming{peer: socket.RemoteAddr().String(), serve: serve, reject: socket.Close}, nil
 	})
 }

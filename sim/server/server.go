@@ -89,6 +89,19 @@ func (s *Server) Root() []byte {
 	return root.Bytes()
 }
 
+// Lookup returns the file handle of a name in a directory, or nil if there is no such file. It counts as no call.
+func (s *Server) Lookup(dir []byte, name string) []byte {
+	handle, _ := nfs3.NewHandle(dir) // One that is too long comes back empty, and finds nothing.
+	r := s.fs.Lookup(memfs.User{}, nfs3.DirOp{Dir: handle, Name: name})
+	if r.Status != nfs3.OK {
+		return nil
+	}
+	return r.File.Bytes()
+}
+
+// Reboots is [Stats.Reboots], without the cost of the other counts.
+func (s *Server) Reboots() uint64 { return s.reboots.Load() }
+
 // Disconnect ends every connection and waits for the calls that are running. The server goes on listening, and
 // forgets nothing.
 func (s *Server) Disconnect() {

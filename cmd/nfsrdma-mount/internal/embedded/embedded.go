@@ -2,12 +2,15 @@
 package embedded
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/netip"
 	"strconv"
 
+	"github.com/nfsrdma/nfsrdma/sim/harness"
 	"github.com/nfsrdma/nfsrdma/sim/hca"
 	"github.com/nfsrdma/nfsrdma/sim/server"
 )
@@ -21,7 +24,18 @@ type Config struct {
 	// CRC asks for MPA CRCs.
 	CRC bool
 	// Versions are those of NFS that are served. The default is all.
-	Versions server.Versions
+	Versions    server.Versions
+	Personality server.Personality
+	// Script, if set, puts the harness between the clients and the server, which costs the server its fast paths.
+	Script *Script
+}
+
+// A Script is the faults that a server plays, and who is told what happens.
+type Script struct {
+	Rules []Rule
+	Chaos harness.Chaos
+	// Harness has the functions to call. Of its Server only the Logger counts.
+	Harness harness.StandaloneConfig
 }
 
 // A Server is a running server, and the addresses that it is bound to.
@@ -29,15 +43,25 @@ type Server struct {
 	RDMA, TCP, Mount netip.AddrPort
 
 	server *server.Server
+	closer io.Closer
 	device *hca.Device
 }
 
 // Start serves an empty export in the background.
 func Start(config Config) (*Server, error) {
-	s := &Server{
-		server: server.New(server.Config{MaxBytes: config.MaxBytes, Versions: config.Versions}),
-		device: hca.New(hca.Config{CRC: config.CRC}),
+	s := new(Server)
+	serving := server.Config{MaxBytes: config.MaxBytes, Versions: config.Versions, Personality: config.Personality}
+	if config.Script == nil {
+		s.server = server.New(serving)
+		s.closer = s.server
+	} else {
+		standalone, err := config.Script.start(serving)
+		if err != nil {
+			return nil, err
+		}
+		s.server, s.closer = standalone.Server, standalone
 	}
+	s.device = hca.New(hca.Config{CRC: config.CRC})
 	listenRDMA := func(address string) (string, error) { return s.server.ListenRDMA(s.device, address) }
 	var err error
 	if s.RDMA, err = listen("NFS/RDMA", listenRDMA, config.Host, config.RDMAPort); err == nil {
@@ -53,6 +77,28 @@ func Start(config Config) (*Server, error) {
 	return s, nil
 }
 
+func (s *Script) start(serving server.Config) (*harness.Standalone, error) {
+	config := s.Harness
+	serving.Logger = config.Server.Logger
+	config.Server = serving
+	standalone, err := harness.NewStandalone(config)
+	if err != nil {
+		return nil, err
+	}
+	err = standalone.Chaos(s.Chaos)
+	for _, rule := range s.Rules {
+		err = cmp.Or(err, standalone.Inject(rule.Fault, rule.Trigger))
+	}
+	if err != nil {
+		_ = standalone.Close()
+		return nil, err
+	}
+	return standalone, nil
+}
+
+// ErrListen is in the error of a Start that could not have its address or a port.
+var ErrListen = errors.New("cannot listen")
+
 func listen(service string, start func(string) (string, error), host string, port uint16) (netip.AddrPort, error) {
 	address := net.JoinHostPort(host, strconv.Itoa(int(port)))
 	bound, err := start(address)
@@ -61,10 +107,10 @@ func listen(service string, start func(string) (string, error), host string, por
 			// The OpError is unwrapped because it would repeat the address.
 			err = e.Err
 		}
-		return netip.AddrPort{}, fmt.Errorf("cannot listen for %s on %s: %w", service, address, err)
+		return netip.AddrPort{}, fmt.Errorf("%w for %s on %s: %w", ErrListen, service, address, err)
 	}
 	return netip.ParseAddrPort(bound)
 }
 
-// Close ends every connection and drops the data.
-func (s *Server) Close() error { return errors.Join(s.server.Close(), s.device.Close()) }
+// Close ends every connection and drops the data. Its error names the rules that never fired.
+func (s *Server) Close() error { return errors.Join(s.closer.Close(), s.device.Close()) }

@@ -60,6 +60,9 @@ func runOnHandle[Result result](c *svc.Call, do func(nfs3.Handle) Result) rpc.Ac
 }
 
 func (s *nfs) serve(c *svc.Call) rpc.AcceptStat {
+	if c.Failure.Status != 0 {
+		return fail(c, nfs3.Status(c.Failure.Status))
+	}
 	switch nfs3.Proc(c.Procedure.Number) {
 	case nfs3.ProcGetattr:
 		return runOnHandle(c, s.fs.Getattr)
@@ -106,6 +109,29 @@ func (s *nfs) serve(c *svc.Call) rpc.AcceptStat {
 	default:
 		return rpc.ProcUnavail
 	}
+}
+
+// fail appends the result of a procedure that has failed and has no attributes to report.
+func fail(c *svc.Call, status nfs3.Status) rpc.AcceptStat {
+	var r result
+	switch nfs3.Proc(c.Procedure.Number) {
+	case nfs3.ProcGetattr:
+		r = nfs3.GetattrRes{Status: status}
+	case nfs3.ProcLookup, nfs3.ProcAccess, nfs3.ProcReadlink, nfs3.ProcRead, nfs3.ProcReaddir, nfs3.ProcReaddirplus,
+		nfs3.ProcFsstat, nfs3.ProcFsinfo, nfs3.ProcPathconf:
+		r = nfs3.AccessRes{Status: status} // Each has one post_op_attr.
+	case nfs3.ProcSetattr, nfs3.ProcWrite, nfs3.ProcCreate, nfs3.ProcMkdir, nfs3.ProcSymlink, nfs3.ProcMknod,
+		nfs3.ProcRemove, nfs3.ProcRmdir, nfs3.ProcCommit:
+		r = nfs3.WccRes{Status: status}
+	case nfs3.ProcRename:
+		r = nfs3.RenameRes{Status: status}
+	case nfs3.ProcLink:
+		r = nfs3.LinkRes{Status: status}
+	default:
+		return rpc.ProcUnavail
+	}
+	c.Reply = r.Append(c.Reply)
+	return rpc.Success
 }
 
 func (s *nfs) read(c *svc.Call) rpc.AcceptStat {

@@ -113,6 +113,9 @@ func (x *compound) step(index uint32) nfs4.Status {
 	x.out.Out = xdr.AppendWords(x.out.Out, uint32(op), 0)
 	body := len(x.out.Out)
 	status := x.admit(op, index)
+	if failure := x.call.Failure; status == nfs4.OK && index == failure.Op {
+		status = nfs4.Status(failure.Status)
+	}
 	if status == nfs4.OK {
 		status = x.perform(op)
 		if x.replayed {

@@ -39,6 +39,8 @@ type Call struct {
 	Args       []byte
 	// Size is the length of the whole call message.
 	Size int
+	// Failure is what an interceptor wants in place of the call's own outcome.
+	Failure Failure
 
 	// Reply is the reply message, without the bytes of Bulk. A program appends its results.
 	Reply []byte
@@ -46,6 +48,9 @@ type Call struct {
 	Bulk   []block.Span
 	bulkAt int
 }
+
+// A Failure makes a call of NFS fail with Status, unless that is zero. In version 4, Op is the index of the operation.
+type Failure struct{ Status, Op uint32 }
 
 // NewCall returns a Call for a connection from a host:port address.
 func NewCall(ctx context.Context, peer string) *Call {
@@ -85,7 +90,7 @@ func (c *Call) Refuse(refusal rpc.AcceptError) {
 func (c *Call) Release() {
 	c.dropReply()
 	c.Backing.Release()
-	c.Backing, c.Args = nil, nil
+	c.Backing, c.Args, c.Failure = nil, nil, Failure{}
 }
 
 func (c *Call) dropReply() {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs4"
@@ -31,8 +32,10 @@ func (w *worker) parse(message []byte) (inline []byte, err error) {
 		return nil, err
 	case h.Proc == rpcrdma.ProcDone, h.Proc == rpcrdma.ProcError:
 		return nil, errIgnored
-	case err != nil, h.Proc == rpcrdma.ProcMsgP:
-		return nil, errChunk
+	case err != nil:
+		return nil, fmt.Errorf("%w: %w", errChunk, err)
+	case h.Proc == rpcrdma.ProcMsgP:
+		return nil, fmt.Errorf("%w: %w", errChunk, rpcrdma.ErrRetired)
 	}
 	// A Reply chunk of no segments parses as absent, but its header ends with 1, 0 instead of 0, 0.
 	if end := len(message) - len(inline); len(h.Reply) == 0 && binary.BigEndian.Uint64(message[end-8:]) != 0 {

@@ -14,6 +14,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"slices"
 	"sync/atomic"
 
@@ -39,6 +40,8 @@ type Config struct {
 	Intercept func(*Exchange)
 	// ImmediateCalls counts the calls that are answered on the completion path.
 	ImmediateCalls *atomic.Uint64
+	// Logger is told of each call that gets RDMA_ERROR.
+	Logger *slog.Logger
 }
 
 // Quirks are departures from RFC 8166 and RFC 8797.

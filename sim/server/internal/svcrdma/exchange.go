@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/nfsrdma/nfsrdma/rpcrdma"
+	"github.com/nfsrdma/nfsrdma/sim/server/internal/svc"
 	"github.com/nfsrdma/nfsrdma/verbs"
 )
 
@@ -72,8 +73,8 @@ func (x *Exchange) Run() (header rpcrdma.Header, body []byte, invalidate verbs.K
 	return w.reply.header, slices.Concat(w.reply.inline...), w.reply.invalidate, true
 }
 
-// ReplyMessage returns the RPC reply that Run has made, without its bulk result.
-func (x *Exchange) ReplyMessage() []byte { return x.w.call.Reply }
+// Call returns the call, in which Run leaves the RPC reply.
+func (x *Exchange) Call() *svc.Call { return x.w.call }
 
 // Send posts message behind the RDMA Writes that are prepared, and waits for it.
 func (x *Exchange) Send(message []byte, invalidate verbs.Key) {

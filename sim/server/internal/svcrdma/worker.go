@@ -103,6 +103,7 @@ func (w *worker) answer(whole []byte, err error) error {
 func (w *worker) planErrorReply(callErr error) error {
 	switch {
 	case callErr == nil, errors.Is(callErr, errIgnored):
+		return nil
 	case errors.Is(callErr, rpcrdma.ErrVersion):
 		w.planError(rpcrdma.Error{Code: rpcrdma.CodeVers, Low: rpcrdma.Version, High: rpcrdma.Version})
 	case errors.Is(callErr, errChunk):
@@ -110,6 +111,7 @@ func (w *worker) planErrorReply(callErr error) error {
 	default:
 		return callErr
 	}
+	w.Logger.Warn("answered RDMA_ERROR", "peer", w.call.Peer, "xid", fmt.Sprintf("%#x", w.header.XID), "error", callErr)
 	return nil
 }
 

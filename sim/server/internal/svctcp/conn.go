@@ -21,23 +21,26 @@ const maxWorkers = 128
 
 type conn struct {
 	dispatcher *svc.Dispatcher
+	intercept  func(*Exchange)
 	maxRecord  int
 	in         *record.Reader
 	out        *outbox
+	end        context.CancelFunc
 	// back keeps its one credit, since a stream carries no grant.
 	back    *svc.Backchannel
 	workers *svc.Workers[*block.Block]
 }
 
-// Serve answers the calls on socket until it fails or ctx ends. It closes socket and returns the reason.
-func Serve(ctx context.Context, socket net.Conn, dispatcher *svc.Dispatcher, maxPayload int) error {
+// Serve answers the calls on socket until it fails or ctx ends. It closes socket and returns the reason. If intercept
+// is not nil, it takes over each call, on a worker.
+func Serve(ctx context.Context, socket net.Conn, dispatcher *svc.Dispatcher, maxPayload int, intercept func(*Exchange)) error {
 	ctx, cancel := context.WithCancel(ctx)
 	hangUp := func() { _ = socket.Close() }
 	context.AfterFunc(ctx, hangUp)
 
 	peer := socket.RemoteAddr().String()
-	c := &conn{dispatcher: dispatcher, maxRecord: maxPayload + svc.Overhead, out: &outbox{socket: socket}}
-	ctx, c.back = svc.NewBackchannel(ctx, c.out.sendCallback)
+	c := &conn{dispatcher: dispatcher, intercept: intercept, maxRecord: maxPayload + svc.Overhead, out: &outbox{socket: socket}, end: cancel}
+	ctx, c.back = svc.NewBackchannel(ctx, c.out.send)
 	c.in = record.NewReader(flushingReader{c.out}, math.MaxInt) // serveNext checks maxRecord, which leaves out marks.
 	c.workers = svc.NewWorkers(maxWorkers, func() func(*block.Block) {
 		call := svc.NewCall(ctx, peer)
@@ -62,7 +65,7 @@ func Serve(ctx context.Context, socket net.Conn, dispatcher *svc.Dispatcher, max
 // serveNext reads one call, and answers it or hands it to a worker. A small call is served from the read buffer.
 func (c *conn) serveNext(call *svc.Call) error {
 	c.in.Next()
-	if message, ok := c.in.Peek(); ok && len(message) <= c.maxRecord && !c.dispatcher.MayWait(message) {
+	if message, ok := c.in.Peek(); ok && len(message) <= c.maxRecord && !c.mayWait(message) {
 		c.answer(call, message, nil)
 		return nil
 	}
@@ -70,7 +73,7 @@ func (c *conn) serveNext(call *svc.Call) error {
 	switch {
 	case err != nil:
 		message.Release()
-	case c.dispatcher.MayWait(message.Data):
+	case c.mayWait(message.Data):
 		c.workers.Submit(message)
 	default:
 		c.answer(call, message.Data, message)
@@ -78,12 +81,19 @@ func (c *conn) serveNext(call *svc.Call) error {
 	return err
 }
 
+func (c *conn) mayWait(message []byte) bool {
+	return c.intercept != nil && !rpcmsg.IsReply(message) || c.dispatcher.MayWait(message)
+}
+
 // answer serves a call, or hands a reply to its callback.
 func (c *conn) answer(call *svc.Call, message []byte, backing *block.Block) {
 	call.Backing = backing
-	if rpcmsg.IsReply(message) {
+	switch {
+	case rpcmsg.IsReply(message):
 		c.back.Deliver(binary.BigEndian.Uint32(message), 0, message, nil)
-	} else if c.dispatcher.Serve(call, message) {
+	case c.intercept != nil:
+		c.intercept(&Exchange{Call: call, Message: message, conn: c})
+	case c.dispatcher.Serve(call, message):
 		c.out.add(call)
 	}
 	call.Release()

@@ -51,12 +51,12 @@ func (o *outbox) add(call *svc.Call) {
 	}
 }
 
-// sendCallback writes a call behind what is queued. A failure shows as the end of the connection.
-func (o *outbox) sendCallback(call []byte) error {
+// send writes a whole message behind what is queued. A failure shows as the end of the connection.
+func (o *outbox) send(message []byte) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.copied = append(record.AppendMark(o.copied, len(call)), call...)
-	o.size += record.MarkSize + len(call)
+	o.copied = append(record.AppendMark(o.copied, len(message)), message...)
+	o.size += record.MarkSize + len(message)
 	o.flushLocked()
 	return nil
 }
