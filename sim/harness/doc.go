@@ -13,6 +13,7 @@
 // registration, a dial, or its handshake. [Harness.Inject] scripts one by a [Trigger], and [Harness.Chaos] draws them
 // from a seed.
 // A seed fixes the draws but not the order of goroutines, so it makes a failure likely to recur, not certain.
+// [Harness.Observe] watches calls without disturbing them. [Standalone] plays the server's faults to a client in another process.
 //
 // # Version 4
 //
@@ -47,6 +48,7 @@
 // Some checks see only the calls of the harness's own clients and [Harness.Transport]: those for access after return, for
 // overlapping and uncommitted WRITEs, for stalls, and for unflushed files and held calls. The rest watch the adapter and
 // the wire, so they hold for any client that dials a node through the device or the router of [Harness.Options].
+// [Config.RFCOnly] leaves out those that are only this client's habits.
 //
 // On the in-process link everything waits on channels and timers, so a test may run under testing/synctest and
 // spend minutes of timeouts in no time.
