@@ -11,6 +11,7 @@ import (
 
 	"github.com/nfsrdma/nfsrdma/cmd/nfsrdma-mount/internal/display"
 	"github.com/nfsrdma/nfsrdma/cmd/nfsrdma-mount/internal/embedded"
+	"github.com/nfsrdma/nfsrdma/internal/tracetext"
 	"github.com/nfsrdma/nfsrdma/nfs"
 	"github.com/nfsrdma/nfsrdma/sim/server"
 )
@@ -65,6 +66,14 @@ func (a *app) serveCommand() *cobra.Command {
 func (a *app) serve(ctx context.Context, config embedded.Config, notes []string) error {
 	if config.Host = strings.Trim(config.Host, "[]"); config.Host == "" {
 		return errors.New("--address is empty; 0.0.0.0 is the way to listen everywhere")
+	}
+	if name := a.options.TraceFile; name != "" {
+		trace, err := tracetext.Open(name, a.logger())
+		if err != nil {
+			return fmt.Errorf("cannot open the trace: %w", err)
+		}
+		defer trace.Close()
+		config.Script.Harness.Trace = trace.Trace
 	}
 	s, err := embedded.Start(config)
 	if errors.Is(err, embedded.ErrListen) {

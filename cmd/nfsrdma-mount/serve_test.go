@@ -7,6 +7,8 @@ import (
 	"encoding/binary"
 	"io"
 	"net"
+	"os"
+	"os/exec"
 	"regexp"
 	"strings"
 	"sync"
@@ -85,6 +87,7 @@ func TestServeNamesWhatIsWrongWithAFault(t *testing.T) {
 		"--fault reboot,drop-call":               "its own --fault",
 		"--fault fail=IO,proc=100005.3.1":        "program 100005 is not NFS",
 		"--personality bsd":                      "none of ganesha, linux",
+		"-o trace=/no/such/file":                 "cannot open the trace",
 		"--rate 0.5":                             "need --seed",
 		"--seed 1 --rate 0":                      "--rate 0 is not",
 		"--seed 1 --draw=":                       "names no fault",
@@ -171,6 +174,28 @@ func TestServeSaysWhatMissesTCPAndWhatNeverFired(t *testing.T) {
 	}
 }
 
+func TestServeTracesWhatTheClientDoes(t *testing.T) {
+	s := startServe(t, "-o", "trace=server.trace", "--fault", "cut-before-reply,proc=RENAME")
+	require.NoError(t, os.WriteFile("file", make([]byte, 100_001), 0o666))
+	require.Zero(t, s.rdma.run("cp", "file", export, "-o", "trace=client.trace").status)
+	s.rdma.must("cat", export+"/file", "-o", "trace=client.trace")
+	s.tcp.run("ls", export+"/missing")
+	require.Zero(t, s.stop().status)
+	read := func(name string) string {
+		text, err := os.ReadFile(name)
+		require.NoError(t, err)
+		return string(text)
+	}
+	atServer := read("server.trace")
+	bulk := regexp.MustCompile(`xid=\S+ proc=NFS3.(WRITE|READ) .* credits=\S+`).FindAllString(read("client.trace"), -1)
+	require.GreaterOrEqual(t, len(bulk), 2)
+	for _, line := range bulk {
+		assert.Contains(t, atServer, line)
+	}
+	assert.Regexp(t, `RENAME status=FAILED .*sent no reply(.|\n)*RENAME status=OK`, atServer)
+	assert.Contains(t, atServer, "LOOKUP status=NFS3ERR_NOENT resends=0")
+}
+
 func TestServeReportsBreachesAndNoHabits(t *testing.T) {
 	compound := func(ops ...uint32) []byte {
 		return xdr.AppendWords(rpc.AppendCall(nil, rpc.Procedure{Program: nfs4.Program, Version: 4, Number: 1}, rpc.Credential{}), ops...)
@@ -199,4 +224,12 @@ func TestServeReportsBreachesAndNoHabits(t *testing.T) {
 		assert.Equal(t, breach != "", strings.Contains(o.stderr, "breach: "), o.stderr)
 		assert.Contains(t, o.stderr, breach)
 	}
+}
+
+// The harness is linked for its faults. Package testing would bring its flags and its weight along.
+func TestCommandDoesNotLinkPackageTesting(t *testing.T) {
+	packages, err := exec.CommandContext(t.Context(), "go", "list", "-deps", ".").Output()
+	require.NoError(t, err)
+	assert.Contains(t, string(packages), "/sim/harness\n")
+	assert.NotContains(t, strings.Fields(string(packages)), "testing")
 }

@@ -76,6 +76,7 @@ func (a *app) applyServeFlags(config *embedded.Config, f *serveFlags, flags *pfl
 			a.say("fault at %v: %s, at %s", e.At.Round(time.Millisecond), e.Fault, e.Target)
 		},
 		Breach: func(breach string) { a.report(errors.New("breach: " + breach)) },
+		Trace:  a.options.Trace,
 	}}
 	for _, text := range f.faults {
 		rule, err := embedded.ParseRule(text)
@@ -91,7 +92,7 @@ func (a *app) applyServeFlags(config *embedded.Config, f *serveFlags, flags *pfl
 	} else if flags.Changed("rate") || flags.Changed("draw") {
 		return errors.New("--rate and --draw need --seed")
 	}
-	if f.check || len(f.faults) > 0 || flags.Changed("seed") {
+	if f.check || len(f.faults) > 0 || flags.Changed("seed") || a.options.Trace != nil || a.options.TraceFile != "" {
 		config.Script = script
 	}
 	return nil

@@ -85,57 +85,17 @@ func parseCompound(args []byte, dataApart bool) (c compound) {
 // arguments are those of an operation.
 type arguments interface{ Code(*nfs4.Coder) }
 
-// decodeArgs returns the arguments of op. For one that is unknown, or goes without a session, it ends the decoding instead.
+// decodeArgs passes over the arguments of op, and returns them if they name a file.
 func decodeArgs(op nfs4.Op, in *nfs4.Coder) (args arguments) {
 	switch op {
-	case nfs4.OpGetFH, nfs4.OpLookupP, nfs4.OpPutRootFH, nfs4.OpReadlink, nfs4.OpRestoreFH, nfs4.OpSaveFH:
-		return nil
-	case nfs4.OpLink, nfs4.OpLookup, nfs4.OpRemove, nfs4.OpGetXattr, nfs4.OpRemoveXattr:
+	case nfs4.OpLink, nfs4.OpLookup, nfs4.OpRemove:
 		args = new(nfs4.Name)
-	case nfs4.OpVerify, nfs4.OpNVerify:
-		args = new(nfs4.Attrs)
-	case nfs4.OpAllocate, nfs4.OpDeallocate:
-		args = new(nfs4.RangeArgs)
-	case nfs4.OpDelegReturn, nfs4.OpFreeStateid:
-		args = new(nfs4.Stateid)
-	case nfs4.OpAccess:
-		args = new(nfs4.AccessArgs)
-	case nfs4.OpClose:
-		args = new(nfs4.CloseArgs)
-	case nfs4.OpCommit:
-		args = new(nfs4.CommitArgs)
-	case nfs4.OpCopy:
-		args = new(nfs4.CopyArgs)
 	case nfs4.OpCreate:
 		args = new(nfs4.CreateArgs)
-	case nfs4.OpGetattr:
-		args = new(nfs4.Bitmap)
-	case nfs4.OpListXattrs:
-		args = new(nfs4.ListXattrsArgs)
-	case nfs4.OpLock:
-		args = new(nfs4.LockArgs)
-	case nfs4.OpLockT:
-		args = new(nfs4.LockTestArgs)
-	case nfs4.OpLockU:
-		args = new(nfs4.UnlockArgs)
-	case nfs4.OpTestStateid:
-		args = new(nfs4.TestStateidArgs)
-	case nfs4.OpRead:
-		args = new(nfs4.ReadArgs)
-	case nfs4.OpReaddir:
-		args = new(nfs4.ReaddirArgs)
-	case nfs4.OpReclaimComplete:
-		args = new(nfs4.ReclaimCompleteArgs)
 	case nfs4.OpRename:
 		args = new(nfs4.RenameArgs)
-	case nfs4.OpSeek:
-		args = new(nfs4.SeekArgs)
-	case nfs4.OpSetattr:
-		args = new(nfs4.SetattrArgs)
-	case nfs4.OpSetXattr:
-		args = new(nfs4.SetXattrArgs)
 	default:
-		in.In.Fail(xdr.ErrBadValue)
+		nfs4.SkipArgs(op, in)
 		return nil
 	}
 	args.Code(in)

@@ -19,6 +19,8 @@ type Exchange struct {
 	// op is the index of the operation that [FailWith] strikes, and failed says that it has.
 	op     int
 	failed bool
+	// answer is the first reply that went out whole under the call's XID.
+	answer *server.Reply
 }
 
 // AtServer makes a fault of your own: play does with a call whatever it likes. It may wait, but must return when the
@@ -59,6 +61,10 @@ func (n *Node) intercept(inner *server.Exchange) {
 	x := &Exchange{Exchange: inner, Node: n, harness: h, ledger: h.wire.arrive(inner, n), compound: new(compoundOf(inner))}
 	point := faultPoint{site: siteCall, exchange: inner, compound: x.compound, node: n}
 	h.script.show(point)
+	if s := h.standalone; s != nil && s.config.Trace != nil {
+		start := time.Now()
+		defer func() { s.config.Trace(x.Context, x.trace(start)) }()
+	}
 	if n.refusing() { // A dial that was under way when the refusal began can have got through.
 		x.Disconnect()
 	} else if fault := h.script.next(point); fault.play != nil {
@@ -100,6 +106,9 @@ func (x *Exchange) Send(reply *server.Reply) {
 		header = rpcrdma.Header{}
 		// The error is ignored because a client could take no more from a bad header than Parse does.
 		_, _ = header.Parse(reply.Raw)
+	}
+	if x.answer == nil && reply.Raw == nil && header.XID == x.Call.XID && x.Context.Err() == nil {
+		x.answer = new(*reply)
 	}
 	x.ledger.answer(header.XID, header.Credits)
 	x.Exchange.Send(reply)

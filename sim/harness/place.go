@@ -72,8 +72,6 @@ func (c *cursor) advance(op nfs4.Op, args arguments) []place {
 		c.current = c.current.child(string(a.Name))
 	case *nfs4.RenameArgs:
 		return []place{c.saved.child(string(a.From)), c.current.child(string(a.To))}
-	case *nfs4.CopyArgs:
-		return []place{c.saved, c.current}
 	case *nfs4.Name:
 		switch entry := c.current.child(string(*a)); op {
 		case nfs4.OpLookup:
@@ -86,6 +84,8 @@ func (c *cursor) advance(op nfs4.Op, args arguments) []place {
 		}
 	}
 	switch op {
+	case nfs4.OpCopy:
+		return []place{c.saved, c.current}
 	case nfs4.OpPutRootFH:
 		c.current = place{handle: pseudoRoot}
 	case nfs4.OpLookupP:

@@ -30,6 +30,8 @@ type StandaloneConfig struct {
 	// Fired is told of each fault as it fires, and Breach of each rule of the RFCs that a client breaks.
 	Fired  func(Event)
 	Breach func(string)
+	// Trace is told of each call once the server is done with it. A resend is a call of its own, and the times are the server's.
+	Trace rpc.TraceFunc
 }
 
 // NewStandalone returns a Standalone with no faults.
