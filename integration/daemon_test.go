@@ -26,7 +26,7 @@ func TestDaemonHoldsNothingOfItsCaller(t *testing.T) {
 	read, write, err := os.Pipe()
 	require.NoError(t, err)
 	defer read.Close()
-	cmd := command(t, "-v", served.Source, filepath.Base(m.Dir), "-o", served.Options("logfile=log"))
+	cmd := command(t, "-v", served.Source, filepath.Base(m.Dir), "-o", served.Options("logfile=log,trace=calls"))
 	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr = filepath.Dir(m.Dir), read, write, write
 	cmd.ExtraFiles = []*os.File{nil, nil, write}
 	require.NoError(t, cmd.Run())
@@ -51,6 +51,9 @@ func TestDaemonHoldsNothingOfItsCaller(t *testing.T) {
 	log, err := os.ReadFile(m.Log)
 	require.NoError(t, err)
 	assert.Regexp(t, "^time=.*msg=mounted.*\ntime=.*msg=unmounted.*\n$", string(log))
+	trace, err := os.ReadFile(filepath.Join(cmd.Dir, "calls"))
+	require.NoError(t, err)
+	assert.Regexp(t, `(?s)proc=MOUNT.MNT .*proc=MOUNT.UMNT `, string(trace), "a relative path is the caller's to the end")
 }
 
 func TestSIGTERMFlushesAnOpenFileAndUnmounts(t *testing.T) {

@@ -33,6 +33,7 @@ func allocations() (n int64) {
 	return n
 }
 
+// The calls are not traced, so this also shows that the trace allocates nothing while it is off.
 func TestSteadyFRMRCallsNeitherAllocateNorBlock(t *testing.T) {
 	defer func(rate int) { runtime.MemProfileRate = rate }(runtime.MemProfileRate)
 	runtime.MemProfileRate = 1

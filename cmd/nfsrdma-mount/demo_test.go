@@ -28,6 +28,7 @@ func TestDemoBringsOutEveryChunkKindInBothModes(t *testing.T) {
 		assert.Regexp(t, row+`( +[1-9]\d*){2}\n`, o.stdout)
 	}
 	assert.Regexp(t, `Remote invalidations +[1-9]\d* +0\n`, o.stdout)
+	assert.Regexp(t, `(?s)\nfrmr: .*WRITE.* read=\S+:remote\n.*READ.*:local\n\nregister: .*:deregistered\n`, o.stdout)
 	assert.Contains(t, o.stdout, "identical")
 }
 

@@ -21,7 +21,7 @@ import (
 	"github.com/nfsrdma/nfsrdma/nfs"
 )
 
-// A capture is a file of the traffic to and from the lab's RDMA port, and of nothing else.
+// A capture is a file of the traffic to and from a server's RDMA port, and of nothing else.
 type capture struct {
 	t    *testing.T
 	file string
@@ -30,8 +30,13 @@ type capture struct {
 
 func startCapture(t *testing.T, linux *lab.Lab) *capture {
 	t.Helper()
+	return capturePort(t, linux.Host, lab.RDMAPort)
+}
+
+func capturePort(t *testing.T, host, port string) *capture {
+	t.Helper()
 	c := &capture{t: t, file: filepath.Join(t.TempDir(), "rdma.pcapng")}
-	filter := fmt.Sprintf("host %s and tcp port %s", linux.Host, lab.RDMAPort)
+	filter := fmt.Sprintf("host %s and tcp port %s", host, port)
 	_, c.stop = fixture.Start(t, regexp.MustCompile(`File: `),
 		"dumpcap", "-q", "-i", "lo", "-f", filter, "-B", "64", "-a", "duration:180", "-w", c.file)
 	return c
