@@ -14,6 +14,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -88,6 +89,7 @@ func TestServeNamesWhatIsWrongWithAFault(t *testing.T) {
 		"--fault fail=IO,proc=100005.3.1":        "program 100005 is not NFS",
 		"--personality bsd":                      "none of ganesha, linux",
 		"-o trace=/no/such/file":                 "cannot open the trace",
+		"--lease 1500ms":                         "whole seconds",
 		"--rate 0.5":                             "need --seed",
 		"--seed 1 --rate 0":                      "--rate 0 is not",
 		"--seed 1 --draw=":                       "names no fault",
@@ -148,6 +150,17 @@ func firesAtARead(t *testing.T, rule embedded.Rule, tcp bool) bool {
 	_, _ = client.Handles().Read(ctx, client.Handles().Root(), make([]byte, 64<<10), 0)
 	_ = client.Close()
 	return s.Close() == nil
+}
+
+// A reboot as a client leaves keeps it on record, so the next one waits out the grace period.
+func TestServeEndsItsGracePeriodWithTheLease(t *testing.T) {
+	s := startServe(t, "--lease", "1s", "--fault", "reboot,proc=DESTROY_SESSION")
+	s.rdma.upload("file")
+	s.rdma.run("-overs=4", "ls", export)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute) // The default is longer.
+	defer cancel()
+	assert.Equal(t, "file", execute(ctx, s.rdma.ports, "-overs=4", "cat", export+"/top/file").stdout)
+	assert.Zero(t, s.stop().status)
 }
 
 func TestServeRepeatsASeed(t *testing.T) {

@@ -40,6 +40,7 @@ type serveFlags struct {
 	faults, draws []string
 	seed          uint64
 	rate          float64
+	lease         time.Duration
 	check, list   bool
 }
 
@@ -51,6 +52,7 @@ func (f *serveFlags) addTo(flags *pflag.FlagSet) {
 	flags.Uint64Var(&f.seed, "seed", 0, "draw faults at random, the same for the same `number` and order of calls")
 	flags.Float64Var(&f.rate, "rate", 0.02, "with --seed, the `chance` of a fault at each call")
 	flags.StringSliceVar(&f.draws, "draw", defaultDraws, "with --seed, the `faults` to draw from")
+	flags.DurationVar(&f.lease, "lease", 90*time.Second, "the `time` of NFSv4's lease, and of the longest grace period after a reboot")
 	flags.BoolVar(&f.check, "check", false, "report a client's breaches of the RFCs, even with no fault or trace")
 }
 
@@ -65,10 +67,13 @@ func (a *app) listFaults() {
 	}
 }
 
-// applyServeFlags gives config its personality, and its script if the flags ask for one.
+// applyServeFlags gives config its personality and lease, and its script if the flags ask for one.
 func (a *app) applyServeFlags(config *embedded.Config, f *serveFlags, flags *pflag.FlagSet) (err error) {
 	if config.Personality, err = embedded.ParsePersonality(f.personality); err != nil {
 		return fmt.Errorf("--personality: %w", err)
+	}
+	if config.Lease = f.lease; f.lease < time.Second || f.lease > time.Hour || f.lease%time.Second != 0 {
+		return fmt.Errorf("--lease %v is not whole seconds from 1s to 1h", f.lease)
 	}
 	script := &embedded.Script{Harness: harness.StandaloneConfig{
 		Server: server.Config{Logger: a.logger()},

@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/netip"
 	"strconv"
+	"time"
 
 	"github.com/nfsrdma/nfsrdma/sim/harness"
 	"github.com/nfsrdma/nfsrdma/sim/hca"
@@ -26,6 +27,8 @@ type Config struct {
 	// Versions are those of NFS that are served. The default is all.
 	Versions    server.Versions
 	Personality server.Personality
+	// Lease is that of version 4, and so the longest grace period. Zero means the default.
+	Lease time.Duration
 	// Script, if set, puts the harness between the clients and the server, which costs the server its fast paths.
 	Script *Script
 }
@@ -50,7 +53,7 @@ type Server struct {
 // Start serves an empty export in the background.
 func Start(config Config) (*Server, error) {
 	s := new(Server)
-	serving := server.Config{MaxBytes: config.MaxBytes, Versions: config.Versions, Personality: config.Personality}
+	serving := server.Config{MaxBytes: config.MaxBytes, Versions: config.Versions, Personality: config.Personality, Lease: config.Lease}
 	if config.Script == nil {
 		s.server = server.New(serving)
 		s.closer = s.server
