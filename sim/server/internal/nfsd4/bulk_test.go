@@ -5,10 +5,12 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs4"
 	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
 	"github.com/nfsrdma/nfsrdma/rpc"
 	"github.com/nfsrdma/nfsrdma/sim/server/internal/block"
+	"github.com/nfsrdma/nfsrdma/sim/server/internal/memfs"
 	"github.com/nfsrdma/nfsrdma/sim/server/internal/svc"
 )
 
@@ -35,5 +37,11 @@ func TestBulkDataIsNeverCopied(t *testing.T) {
 	require.True(t, d.Serve(c, call))
 	require.Len(t, c.Bulk, 1)
 	require.Same(t, backing, c.Bulk[0].Block, "a READ sends from the memory that the WRITE arrived in")
+	c.Release()
+
+	link := p.server.fs.Symlink(memfs.User{}, nfs3.SymlinkArgs{Where: nfs3.DirOp{Dir: p.server.fs.Root(), Name: "l"}}, []byte("target"))
+	file = op{number: nfs4.OpPutFH, args: new(nfs4.Handle(link.File.Bytes()))}
+	require.True(t, d.Serve(c, message(op{number: nfs4.OpReadlink})))
+	require.Equal(t, []block.Span{{Data: []byte("target")}}, c.Bulk, "a link's target can go by Write chunk too")
 	c.Release()
 }

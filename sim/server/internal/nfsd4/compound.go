@@ -51,7 +51,7 @@ type compound struct {
 	replayed, uncached bool
 
 	current, saved cursor
-	// bulkAt is where the data of the first READ belongs in the reply, or zero.
+	// bulkAt is where the data of the first READ or READLINK belongs in the reply, or zero.
 	bulkAt int
 	// backing is the call's block, until a WRITE has offered it to a file.
 	backing *block.Block

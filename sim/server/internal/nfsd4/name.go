@@ -7,6 +7,7 @@ import (
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs4"
 	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
+	"github.com/nfsrdma/nfsrdma/sim/server/internal/block"
 )
 
 func (c *cursor) entry(name nfs4.Name) nfs3.DirOp { return nfs3.DirOp{Dir: c.file, Name: string(name)} }
@@ -164,8 +165,17 @@ func (x *compound) rename() nfs4.Status {
 }
 
 // readlink never uses a Write chunk, which Linux would corrupt.
+// readlink lets the target go by Write chunk, as the data of a READ does (RFC 8267 §6.4.1).
 func (x *compound) readlink() nfs4.Status {
 	r, target := x.fs.Readlink(x.current.file)
+	// A target that is too large for the session goes inline, where step can take it back.
+	const lengthSize = 4
+	if r.Status == nfs3.OK && x.bulkAt == 0 && lengthSize+xdr.RoundUp(len(target)) <= x.room() {
+		x.out.Out = xdr.AppendUint32(x.out.Out, uint32(len(target)))
+		x.call.Bulk = append(x.call.Bulk, block.Span{Data: target})
+		x.placeBulk()
+		return nfs4.OK
+	}
 	x.out.Out = xdr.AppendOpaque(x.out.Out, target)
 	return fileStatus(r.Status, &r.Attr, nfs3.TypeLnk)
 }
