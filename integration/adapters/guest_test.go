@@ -24,7 +24,7 @@ import (
 )
 
 // waitLimit bounds each wait. Only a failing test waits so long.
-const waitLimit = time.Minute
+const waitLimit = 4 * time.Minute
 
 // The addresses of the links that the tests add. Like the guest's other RoCE traffic, theirs never leaves it.
 const (

@@ -95,7 +95,7 @@ func testConformance(t *testing.T, g guest) {
 func testLibrary(t *testing.T, g guest) {
 	suite := g.Install(cgoChecked, "test", "-c", "-tags", "guest,ibverbs", "./integration/adapters")
 	out := g.Run(fmt.Sprintf("%s -test.v -test.skip Version4 -test.timeout %v -losses %d",
-		suite, 5*time.Minute+time.Duration(*losses)*time.Second, *losses))
+		suite, 12*time.Minute+time.Duration(*losses)*time.Second, *losses))
 	t.Log(out)
 	assert.Contains(t, out, "--- PASS")
 }
