@@ -84,7 +84,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(usageError)
 	root.PersistentFlags().StringArrayVarP(&a.optionTexts, "options", "o", nil,
 		"mount `options`, separated by commas, as for mount.nfs; may be repeated")
-	root.AddCommand(a.demoCommand(), a.cpCommand(), a.lsCommand(), a.catCommand(), a.pingCommand(), a.benchCommand(),
+	root.AddCommand(a.demoCommand(), a.cpCommand(), a.lsCommand(), a.catCommand(), a.pingCommand(), a.checkCommand(), a.benchCommand(),
 		a.serveCommand(), a.devicesCommand(), a.versionCommand(), a.mountCommand(), a.statsCommand(), a.manualCommand())
 	a.addMountFlags(root)
 	addCompletions(root)
