@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/nfsrdma/nfsrdma"
+	"github.com/nfsrdma/nfsrdma/cmd/nfsrdma-mount/internal/check"
 	"github.com/nfsrdma/nfsrdma/internal/testkit/apifile"
 	"github.com/nfsrdma/nfsrdma/internal/workload"
 )
@@ -37,7 +38,8 @@ func TestPublicAPI(t *testing.T) {
 	}
 	for command, report := range map[string]reflect.Type{
 		"bench": reflect.TypeFor[[]workload.Result](), "devices": reflect.TypeFor[[]deviceReport](), "ls": reflect.TypeFor[[]entry](),
-		"ping": reflect.TypeFor[pingReport](), "stats": reflect.TypeFor[mountReport](), "version": reflect.TypeFor[version](),
+		"check": reflect.TypeFor[[]check.Result](),
+		"ping":  reflect.TypeFor[pingReport](), "stats": reflect.TypeFor[mountReport](), "version": reflect.TypeFor[version](),
 	} {
 		lines = append(lines, jsonFields(command+": json ", report)...)
 	}

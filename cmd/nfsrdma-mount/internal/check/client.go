@@ -39,7 +39,7 @@ type client struct {
 	t     *trial
 	offer offer
 	link  link
-	// port is the source port of the last RDMA connection.
+	// port is the source port for the next RDMA connection, or zero for any.
 	port uint16
 	// last is the latest call.
 	last *call
@@ -69,15 +69,12 @@ func (c *client) connect() link {
 		}
 		stop(NotTried, "cannot connect: %v", err)
 	}
-	c.link = l
+	c.link, c.port = l, 0
 	return l
 }
 
 // cut ends the connection.
 func (c *client) cut() {
-	if l, ok := c.link.(*rdmaLink); ok {
-		c.port = l.localPort()
-	}
 	if c.link != nil {
 		c.link.close()
 	}
@@ -87,7 +84,6 @@ func (c *client) cut() {
 // reconnect makes the rest of the check use a new connection, with a changed offer.
 func (c *client) reconnect(change func(*offer)) *rdmaLink {
 	c.cut()
-	c.port = 0
 	change(&c.offer)
 	return c.rdma()
 }
@@ -104,7 +100,7 @@ func (c *client) end() {
 		c.endSession()
 	}
 	c.cut()
-	c.session, c.port = session{}, 0
+	c.session = session{}
 }
 
 func (t *trial) program() rpc.Procedure {

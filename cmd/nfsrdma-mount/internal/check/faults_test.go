@@ -25,7 +25,7 @@ import (
 func TestEachCheckAloneFindsItsFault(t *testing.T) {
 	for _, c := range checks {
 		version, faults := nfs.Version42, faults4
-		if c.scope.holds(nfs.Version3, reg.FRMR) {
+		if c.scope&(v4|v42) == 0 {
 			version, faults = nfs.Version3, faults3
 		}
 		t.Run(string(version)+"/"+c.name, func(t *testing.T) {
@@ -86,7 +86,7 @@ func zero(offset, length int) func(*exchange) {
 
 func swapStatus(from, to nfs4.Status) func(*exchange) {
 	return func(x *exchange) {
-		body, old := x.reply.Body[rpc.ReplyHeaderSize:], xdr.AppendUint32(nil, uint32(from))
+		body, old := x.reply.Body[min(rpc.ReplyHeaderSize, len(x.reply.Body)):], xdr.AppendUint32(nil, uint32(from))
 		if bytes.HasPrefix(body, old) {
 			copy(body, bytes.ReplaceAll(body, old, xdr.AppendUint32(nil, uint32(to))))
 		}
@@ -168,8 +168,6 @@ func oversend(x *exchange) { x.reply.Body = append(x.reply.Body, make([]byte, 20
 func flawedCallback(when func(*exchange) bool, flaw server.Flaw) fault {
 	return fault{when: when, before: func(x *exchange) { x.rig.server.SendFlawedCallback(flaw) }}
 }
-
-func isLargest(x *exchange) bool { return x.writeChunk().Length() > 32<<10 }
 
 // faults3 has a fault for each check that applies to version 3.
 var faults3 = map[string]fault{
@@ -258,7 +256,7 @@ var faults3 = map[string]fault{
 	"remote invalidation is announced": {config: server.Config{Personality: server.Linux}},
 	"READ resent after a cut":          on(func(x *exchange) bool { return x.name == "READ" && x.resent }, spoilReply),
 	"resent REMOVE runs once":          on(func(x *exchange) bool { return x.name == "REMOVE" && x.resent }, failWith(nfs4.ErrIO)),
-	"largest WRITE and READ":           on(isLargest, spoilReply),
+	"largest chunks":                   on(func(x *exchange) bool { return x.writeChunk().Length() > 32<<10 }, spoilReply),
 }
 
 // faults4 has one for each of the others.
@@ -311,5 +309,4 @@ var faults4 = map[string]fault{
 	"16 segments in each chunk":      on(func(x *exchange) bool { return len(x.Call.Reply) > 15 }, errChunk),
 	"CREATE of a link by Read chunk": on(func(x *exchange) bool { return calls("CREATE")(x) && len(x.Call.Reads) > 0 }, spoilLinks),
 	"READLINK by Write chunk":        on(func(x *exchange) bool { return calls("READLINK")(x) && len(x.Call.Writes) > 0 }, spoilReply),
-	"largest WRITE and READ":         on(isLargest, spoilReply),
 }

@@ -123,8 +123,9 @@ func checkWrite(t *trial) {
 	expect(size == uint64(len(data)), "after %d bytes were written the size is %d", len(data), size)
 }
 
+// checkRead moves the most that fits inline, which over TCP is the most that the server takes.
 func checkRead(t *trial) {
-	f, data := t.fileOf(1001)
+	f, data := t.fileOf(max(t.piece()-1, 1001))
 	t.get(f, data, t.piece(), shape{})
 	got, eof := t.read(f, len(data), 8, shape{})
 	expect(len(got) == 0 && eof, "a READ at the end gives %d bytes, and eof is %v", len(got), eof)
@@ -201,19 +202,4 @@ func checkReaddir(plus bool) func(*trial) {
 func checkReaddirCount(t *trial) {
 	size := t.list(smallPage, false, shape{})
 	expect(size <= smallPage, "a count of %d gives a result of %d bytes", smallPage, size)
-}
-
-func checkLargest(t *trial) {
-	t.use(oddRead)
-	t.use(oddWrite)
-	f := t.create(t.newName())
-	for _, size := range []int{t.maxTransfer() - 1, t.maxTransfer()} {
-		var out, in shape
-		if t.device != nil {
-			out.read, in.write = 1, room{size, 1}
-		}
-		data := noise(size)
-		t.put(f, data, size, out)
-		t.get(f, data, size, in)
-	}
 }

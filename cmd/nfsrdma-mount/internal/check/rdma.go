@@ -102,7 +102,10 @@ func dialRDMA(t *trial, o offer, port uint16, backchannel rpc.Backchannel) (_ li
 		return nil, err
 	}
 	l.owned = append(l.owned, config.CQ)
-	qp, err := l.pd.Dial(t.ctx, t.path.Server, config)
+	// A handshake that is broken off can stop the listener of Linux's siw for good.
+	ctx, cancel := t.uninterrupted(t.ctx)
+	defer cancel()
+	qp, err := l.pd.Dial(ctx, t.path.Server, config)
 	if err != nil {
 		return nil, err
 	}

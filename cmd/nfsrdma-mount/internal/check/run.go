@@ -49,7 +49,7 @@ type Result struct {
 	Check   string      `json:"check"`
 	Rule    string      `json:"rule,omitempty"`
 	Version nfs.Version `json:"version"`
-	// Mode is Auto over TCP, and for a version that could not be mounted.
+	// Mode is Auto for a check that does not concern RDMA.
 	Mode    reg.Mode `json:"mode,omitempty"`
 	Verdict Verdict  `json:"verdict"`
 	Detail  string   `json:"detail,omitempty"`
@@ -119,8 +119,10 @@ func (s *site) run(ctx context.Context) (results []Result, err error) {
 	s.path, s.wrong = path.Path, map[string]bool{}
 	modes := []reg.Mode{reg.Auto}
 	if s.options.Proto != nfsrdma.TCP {
-		if modes = []reg.Mode{s.options.MemReg}; s.options.MemReg == reg.Auto {
-			modes = []reg.Mode{reg.FRMR, reg.Register}
+		for _, mode := range []reg.Mode{reg.FRMR, reg.Register} {
+			if s.options.MemReg == reg.Auto || s.options.MemReg == mode {
+				modes = append(modes, mode)
+			}
 		}
 		if s.device = s.options.Device; s.device == nil {
 			if s.device, err = openDevice(path.Device, s.options.CRC); err != nil {
@@ -179,6 +181,7 @@ func (s *site) removeDir(ctx context.Context) error {
 	return nil
 }
 
+// runMode runs the checks that need the mode, or with Auto those that use no chunk.
 func (s *site) runMode(ctx context.Context, mode reg.Mode) (results []Result) {
 	t := newTrial(s, mode)
 	for _, c := range checks {

@@ -175,7 +175,6 @@ func (c *client) destroySession() {
 func (c *client) endSession() {
 	if c.owner != "" {
 		attempt(func() {
-			c.cut()
 			c.startSession()
 			c.destroySession()
 		})

@@ -13,7 +13,7 @@ type check struct {
 	run        func(*trial)
 }
 
-// A scope says where a check applies. The zero value is everywhere.
+// A scope says where a check applies. One that does not concern RDMA runs once for each version, with the mode Auto.
 type scope uint8
 
 const (
@@ -27,8 +27,8 @@ const (
 
 func (s scope) holds(version nfs.Version, mode reg.Mode) bool {
 	lacking := map[nfs.Version]scope{nfs.Version3: v4 | v42, nfs.Version41: v3 | v42, nfs.Version42: v3}[version] |
-		map[reg.Mode]scope{reg.Auto: rdma | frmr, reg.Register: frmr}[mode]
-	return s&lacking == 0
+		map[reg.Mode]scope{reg.Register: frmr}[mode]
+	return s&lacking == 0 && (s&(rdma|frmr) == 0) == (mode == reg.Auto)
 }
 
 // The subjects, besides procedures and operations, on which later checks rely.
@@ -143,6 +143,5 @@ var checks = []check{
 	{"remote invalidation is announced", "RFC 8797 §4.1", frmr, checkInvalidationAnnounced},
 	{"READ resent after a cut", "RFC 8166 §4.5.5", rdma | v3, checkResentRead},
 	{"resent REMOVE runs once", "RFC 1813 §4.5", rdma | v3, checkDuplicateCache},
-	{"largest WRITE and READ", "RFC 1813 §3.3.19", v3, checkLargest},
-	{"largest WRITE and READ", "RFC 8881 §5.8.2.20, 21", v4, checkLargest},
+	{"largest chunks", "RFC 8166 §3.4.5, 6", rdma, checkLargest},
 }

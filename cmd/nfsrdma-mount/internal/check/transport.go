@@ -157,6 +157,17 @@ func checkFullReply(t *trial) {
 	}
 }
 
+func checkLargest(t *trial) {
+	t.use(oddRead)
+	t.use(oddWrite)
+	f := t.create(t.newName())
+	for _, size := range []int{t.maxTransfer() - 1, t.maxTransfer()} {
+		data := noise(size)
+		t.put(f, data, size, shape{read: 1})
+		t.get(f, data, size, byWriteChunk(1)(size))
+	}
+}
+
 func checkGrant(t *trial) {
 	checkNull(t)
 	expect(t.main.last.seen.header.Credits > 0, "the server grants 0 credits")

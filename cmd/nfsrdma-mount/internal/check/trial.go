@@ -80,7 +80,7 @@ func newTrial(s *site, mode reg.Mode) *trial {
 	if t.protocol = (version4{t.main}); s.options.Version == nfs.Version3 {
 		t.protocol = version3{t.main}
 	}
-	if s.device != nil {
+	if mode != reg.Auto {
 		_, t.obstacle = reg.Choose(mode, s.device.Attributes())
 	}
 	return t

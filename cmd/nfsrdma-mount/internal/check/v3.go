@@ -1,6 +1,8 @@
 package check
 
 import (
+	"time"
+
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs4"
 	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
@@ -203,11 +205,16 @@ func checkResentRead(t *trial) {
 	}
 }
 
+// portPause lets the server finish closing a connection before its port is used again.
+const portPause = 250 * time.Millisecond
+
 func checkDuplicateCache(t *trial) {
 	name := t.newName()
 	t.create(name)
 	t.remove(name, nfs4.TypeReg)
+	t.main.port = t.main.rdma().localPort() // Some servers know a duplicate only if it comes from the same port.
 	t.main.cut()
+	time.Sleep(portPause)
 	status := status3(t.main.send("the resent REMOVE", t.main.last))
 	if status == nfs4.ErrNoEnt {
 		stop(NotOffered, "a REMOVE that is resent on a new connection runs again")
