@@ -278,6 +278,7 @@ var faults4 = map[string]fault{
 	"SETATTR":              on(calls("SETATTR"), loseData),
 	"WRITE":                on(calls("WRITE"), loseData),
 	"READ":                 on(calls("READ"), spoilReply),
+	twoReads:               on(calls("READ READ"), flip(10)),
 	"CLOSE":                on(calls("CLOSE"), failWith(nfs4.ErrBadStateid)),
 	"COMMIT":               on(calls("COMMIT"), flip(1)),
 	"CREATE":               on(calls("CREATE"), loseFiles),
@@ -305,7 +306,7 @@ var faults4 = map[string]fault{
 	"position-zero and Read chunk together": on(func(x *exchange) bool {
 		return len(x.readChunk(true)) > 0 && len(x.readChunk(false)) > 0
 	}, errChunk),
-	"two READs and one Write chunk":  on(calls("READ READ"), flip(10)),
+	"two READs and one Write chunk":  on(func(x *exchange) bool { return calls("READ READ")(x) && len(x.Call.Writes) > 0 }, flip(10)),
 	"16 segments in each chunk":      on(func(x *exchange) bool { return len(x.Call.Reply) > 15 }, errChunk),
 	"CREATE of a link by Read chunk": on(func(x *exchange) bool { return calls("CREATE")(x) && len(x.Call.Reads) > 0 }, spoilLinks),
 	"READLINK by Write chunk":        on(func(x *exchange) bool { return calls("READLINK")(x) && len(x.Call.Writes) > 0 }, spoilReply),

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"bytes"
 	"slices"
 
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
@@ -164,7 +165,7 @@ func checkTarget(making, reading shape) func(*trial) {
 		t.use("READLINK")
 		t.use("SYMLINK")
 		for _, size := range []int{200, 201} {
-			name, target := t.newName(), noise(size)
+			name, target := t.newName(), bytes.Repeat([]byte("a/link/target"), size)[:size]
 			t.symlink(name, target, making)
 			expectBytes("READLINK", t.readlink(t.find(name), reading), target)
 		}

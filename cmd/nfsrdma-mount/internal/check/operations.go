@@ -60,6 +60,17 @@ func checkClose(t *trial) {
 	expect(status != nfs4.OK, "the stateid of a closed file still reads")
 }
 
+func checkTwoReads(s shape) func(*trial) {
+	return func(t *trial) {
+		t.use(twoReads)
+		f, data := t.fileOf(400)
+		var first, second []byte
+		t.main.want(nfs4.OK, s, putfh(f.handle), readOp(f, 0, 200, &first, new(bool)), readOp(f, 200, 200, &second, new(bool)))
+		expectBytes("the first READ", first, data[:200])
+		expectBytes("the second READ", second, data[200:])
+	}
+}
+
 // checkReplay resends a RENAME as if its reply had been lost with the connection. To run twice it would have to fail.
 func checkReplay(t *trial) {
 	c := t.main

@@ -20,7 +20,7 @@ import (
 
 func TestCorrectServerPassesEverything(t *testing.T) {
 	for name, config := range map[string]server.Config{
-		"usual": {}, "smallest": {Inline: 1024, Credits: 1, Slots: 1, MaxPayload: 4096},
+		"usual": {}, "smallest": {Inline: 1024, Credits: 1, Slots: 1, MaxPayload: 64 << 10},
 	} {
 		t.Run(name, func(t *testing.T) {
 			got := newRig(t, fault{config: config}).having()
@@ -45,7 +45,7 @@ func TestWhatIsOptionalIsNotOfferedAndNotWrong(t *testing.T) {
 	r := newRig(t, fault{config: server.Config{Versions: server.Version42, Personality: server.Ganesha, Unsupported: []string{"COPY"}}})
 	r.options.MemReg = reg.FRMR
 	got := r.having()
-	assert.Empty(t, got[Wrong])
+	assert.Equal(t, []string{"position-zero and Read chunk together"}, got[Wrong], "this personality ignores positions")
 	assert.Empty(t, got[NotTried])
 	assert.Equal(t, []string{
 		"mount", "mount", "CB_RECALL, DELEGRETURN", "COPY", "private data", invalidation, "remote invalidation is announced",

@@ -122,9 +122,9 @@ func checkRecall(t *trial) {
 		expect(came, "no CB_RECALL comes when another client opens the file for writing")
 		expect(cb.recall.Stateid.Other == res.DelegationStateid.Other && bytes.Equal(cb.recall.File, f.handle),
 			"CB_RECALL names another delegation or file")
-		holder.must(putfh(f.handle), do(nfs4.OpDelegReturn, &res.DelegationStateid, nil))
 	})
-	for _, o := range []outcome{recalled, <-opened} {
+	returned := attempt(func() { holder.must(putfh(f.handle), do(nfs4.OpDelegReturn, &res.DelegationStateid, nil)) })
+	for _, o := range []outcome{recalled, returned, <-opened} {
 		if o.verdict != OK {
 			panic(o)
 		}

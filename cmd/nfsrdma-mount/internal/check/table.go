@@ -35,6 +35,7 @@ func (s scope) holds(version nfs.Version, mode reg.Mode) bool {
 const (
 	uninvited    = "no invalidation uninvited"
 	invalidation = "remote invalidation"
+	twoReads     = "two READs in one COMPOUND"
 	readChunk    = "Read chunk"
 	longCall     = "position-zero Read chunk"
 	writeChunk   = "Write chunk"
@@ -89,6 +90,7 @@ var checks = []check{
 	{"SETATTR", "RFC 8881 §18.30", v4, checkSetattr},
 	{"WRITE", "RFC 8881 §18.32", v4, checkWrite},
 	{"READ", "RFC 8881 §18.22", v4, checkRead},
+	{twoReads, "RFC 8881 §16.2.3, §18.22", v4, checkTwoReads(shape{})},
 	{"CLOSE", "RFC 8881 §18.2", v4, checkClose},
 	{"COMMIT", "RFC 8881 §18.3", v4, checkCommit},
 	{"CREATE", "RFC 8881 §18.4", v4, checkMake(nfs4.TypeDir)},
@@ -125,7 +127,7 @@ var checks = []check{
 	{splitWrite, "RFC 8166 §3.4.6", rdma, checkFetching(byWriteChunk(3), 1024, 8196)},
 	{"Write chunk partly used", "RFC 8166 §3.4.6", rdma, checkShortWriteChunk},
 	{"Write chunk unused", "RFC 8166 §4.3.2.2", rdma, checkUnusedWriteChunk},
-	{"two READs and one Write chunk", "RFC 8267 §6.4.1", rdma | v4, checkTwoReads},
+	{"two READs and one Write chunk", "RFC 8267 §6.4.1", rdma | v4, checkTwoReads(shape{write: room{200, 1}})},
 	{replyChunk, "RFC 8166 §3.5.3", rdma, checkFetching(byReplyChunk(1), 8193, 8196)},
 	{splitReply, "RFC 8166 §3.5.3", rdma, checkFetching(byReplyChunk(3), 8193, 8196)},
 	{"Reply chunk for a short reply", "RFC 8166 §4.3.3", rdma, checkSpareReplyChunk},

@@ -117,15 +117,6 @@ func checkSpareReplyChunk(t *trial) {
 
 func checkListingByReplyChunk(t *trial) { t.list(8192, true, shape{whole: room{8192 + headroom, 1}}) }
 
-func checkTwoReads(t *trial) {
-	f, data := t.fileOf(400)
-	var first, second []byte
-	t.main.want(nfs4.OK, shape{write: room{200, 1}}, putfh(f.handle),
-		readOp(f, 0, 200, &first, new(bool)), readOp(f, 200, 200, &second, new(bool)))
-	expectBytes("the first READ", first, data[:200])
-	expectBytes("the second READ", second, data[200:])
-}
-
 // nearThreshold returns sizes of data that fill a Send, which has overhead bytes besides, to the brim or nearly.
 func (t *trial) nearThreshold(threshold, overhead int) []int {
 	full := threshold - overhead

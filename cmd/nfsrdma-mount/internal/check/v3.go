@@ -190,6 +190,7 @@ func checkPathconf(t *trial) {
 
 // checkResentRead cuts the connection under a READ, whose repeat has the same XID and other keys.
 func checkResentRead(t *trial) {
+	t.use("READ")
 	f, data := t.fileOf(8192)
 	c := t.main
 	k := c.newCall(uint32(nfs3.ProcRead), shape{write: room{len(data), 1}, abandon: true})
