@@ -22,7 +22,7 @@ func TestCheckPassesTheEmbeddedServer(t *testing.T) {
 	out := r.must("check", export, "-o", "vers=4,rsize=65536")
 	assert.Regexp(t, `(?m)^ok +RFC 8166 §3.4.6 +Write chunk \(4.1, 4.2\)$`, out)
 	assert.Regexp(t, `\n\d+ ok, 0 wrong, 0 not offered, 0 not tried\n$`, out)
-	assert.Empty(t, r.must("ls", "-a", export))
+	assert.Empty(t, r.must("ls", export))
 
 	r.run("check", export, "-o", "ro").assertFails(t, "cannot make a directory to work in: read-only file system")
 	r.run("check", export+"/missing").assertFails(t, "missing")

@@ -34,9 +34,12 @@ func TestCheckNamesOnlyTheRealFaultsOfLinux(t *testing.T) {
 	}
 	want := map[string]string{"3 READDIR within its count": "wrong", "3 remote invalidation is announced": "wrong"}
 	for _, version := range []string{"4.1", "4.2"} {
-		for _, check := range []string{"READLINK by Write chunk", "position-zero and Read chunk together", "remote invalidation is announced"} {
+		for _, check := range []string{
+			"READLINK by Write chunk", "two READs in one COMPOUND", "position-zero and Read chunk together", "remote invalidation is announced",
+		} {
 			want[version+" "+check] = "wrong"
 		}
+		want[version+" two READs and one Write chunk"] = "not tried"
 	}
 	assert.Equal(t, want, others)
 	assert.Empty(t, linux.Run("ls -A "+dir+"; grep -s 'nfsrdma check' /proc/fs/nfsd/clients/*/info || :"))

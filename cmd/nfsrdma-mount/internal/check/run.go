@@ -72,6 +72,9 @@ func Run(ctx context.Context, source string, options nfsrdma.Options) (results [
 		mounting.Credits = mountCredits
 		mount, err := nfsrdma.Mount(ctx, source, mounting)
 		if err != nil {
+			if ctx.Err() != nil {
+				return results, err
+			}
 			failures = append(failures, err)
 			results = append(results, unmounted(options.Version, err))
 			continue

@@ -158,7 +158,7 @@ func expectStatus(what string, got, want nfs4.Status) {
 		}
 	case nfs4.ErrLockNotSupp:
 		verdict = NotOffered
-	case nfs4.ErrPerm, nfs4.ErrAccess, nfs4.ErrROFS, nfs4.ErrNoSpc, errQuota, nfs4.ErrDelay, nfs4.ErrGrace:
+	case nfs4.ErrPerm, nfs4.ErrAccess, nfs4.ErrWrongSec, nfs4.ErrROFS, nfs4.ErrNoSpc, errQuota, nfs4.ErrDelay, nfs4.ErrGrace:
 		verdict = NotTried
 	default:
 	}
