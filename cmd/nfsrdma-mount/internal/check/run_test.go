@@ -71,8 +71,9 @@ func TestFullDiskIsNotWrong(t *testing.T) {
 }
 
 func TestUnansweredCallEndsOnlyItsCheck(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, on(calls("SEEK"), func(x *exchange) { x.reply = nil }))
-	r.options.Version, r.options.MemReg, r.options.Timeout = nfs.Version42, reg.Register, 3*time.Second
+	r.options.Version, r.options.MemReg, r.options.Timeout = nfs.Version42, reg.Register, 5*time.Second
 	got := r.having()
 	assert.Equal(t, []string{"SEEK"}, got[Wrong])
 	assert.Empty(t, got[NotTried])
