@@ -76,6 +76,7 @@ type clientState struct {
 	protocol  protocol
 	paths     pathProtocol // nil unless the server's protocol is one
 	cache     *cache       // nil unless Config.Cache is set
+	monitor   monitor
 
 	readSize    int
 	dirPage     int
@@ -122,6 +123,7 @@ func NewClient(ctx context.Context, t rpc.Transport, root Handle, config Config)
 		return nil, errors.New("nfs: the times of Cache must not be negative")
 	}
 	c := &Client{clientState: &clientState{transport: t, config: config, closed: make(chan struct{})}, root: root}
+	c.monitor.started = time.Now()
 	c.background, c.stop = context.WithCancel(context.Background())
 	c.flushing, c.endFlush = context.WithCancelCause(c.background)
 	var err error

@@ -95,6 +95,7 @@ func (v v3) read(ctx context.Context, file Handle, p []byte, offset int64, to de
 		problem := fmt.Sprintf("asked for %d bytes, got %d with a count of %d", len(p), placed, res.Count)
 		return ReadResult{}, protocolError("READ", problem)
 	}
+	v.client.monitor.readBytes.Add(uint64(placed))
 	v.see(file, &res.Attr, asked)
 	result := ReadResult{N: placed, EOF: res.EOF, Size: -1}
 	if res.Attr.Present {
@@ -116,6 +117,7 @@ func (v v3) write(ctx context.Context, file Handle, p []byte, offset int64, stab
 	if err := checkWriteCount(res.Count, p); err != nil {
 		return written{}, err
 	}
+	v.client.monitor.writtenBytes.Add(uint64(res.Count))
 	v.notify(file, &res.Wcc)
 	return written{n: int(res.Count), stable: res.Committed == nfs3.FileSync, verifier: verifier{used.Server, res.Verifier}}, nil
 }

@@ -23,11 +23,10 @@ type v3 struct {
 type v3State struct {
 	client        *Client
 	counters      counters
-	started       time.Time
 	noReaddirplus atomic.Bool
 }
 
-func newV3(c *Client) v3 { return v3{v3State: &v3State{client: c, started: time.Now()}} }
+func newV3(c *Client) v3 { return v3{v3State: &v3State{client: c}} }
 
 func (v v3) observed(o observers) protocol { return v3{v.v3State, o} }
 
@@ -51,6 +50,8 @@ func modifies(proc nfs3.Proc) bool {
 type exchange struct {
 	call    rpc.Call
 	results xdr.Decoder
+	ticket  ticket
+	outcome outcome
 }
 
 var exchanges = sync.Pool{New: func() any { return new(exchange) }}
@@ -85,9 +86,10 @@ func (v v3) callBulk(ctx context.Context, proc nfs3.Proc, args encodeFunc, resul
 	defer x.release()
 	x.prepare(proc, c.Credential(ctx), b)
 	x.call.Head = args(x.call.Head)
-	start := time.Since(v.started) // time.Since reads one clock, where time.Now reads two.
+	x.ticket, x.outcome = c.monitor.begin(proc.String()), outcome{}
 	used, err := x.retryJukebox(ctx, v, proc, result)
-	v.counters.of(proc).record(time.Since(v.started)-start, err != nil)
+	x.outcome.failed = err != nil
+	c.monitor.finish(x.ticket, x.outcome, v.counters.of(proc))
 	return used, err
 }
 
@@ -104,14 +106,23 @@ func (x *exchange) retryJukebox(ctx context.Context, v v3, proc nfs3.Proc, resul
 			_ = x.decode(proc, result) // The status says all that is needed.
 			return rpc.Result{}, Status(status)
 		}
-		v.counters.of(proc).jukeboxes.Add(1)
-		select {
-		case <-time.After(delay):
-		case <-ctx.Done():
-			return rpc.Result{}, ctx.Err()
-		case <-v.client.background.Done():
-			return rpc.Result{}, errClientClosed
+		v.client.monitor.putOff(v.counters.of(proc))
+		if x.outcome.noReply = x.pause(ctx, v.client, delay); x.outcome.noReply != nil {
+			return rpc.Result{}, x.outcome.noReply
 		}
+	}
+}
+
+func (x *exchange) pause(ctx context.Context, c *Client, delay time.Duration) error {
+	c.monitor.waits(x.ticket, forRetry)
+	defer c.monitor.waits(x.ticket, forTransport)
+	select {
+	case <-time.After(delay):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-c.background.Done():
+		return errClientClosed
 	}
 }
 
@@ -139,10 +150,12 @@ func (x *exchange) release() {
 // roundTrip sends the call once. It leaves x.results at the status.
 func (x *exchange) roundTrip(ctx context.Context, c *Client, proc nfs3.Proc) (rpc.Result, nfs3.Status, error) {
 	if c.background.Err() != nil {
+		x.outcome.noReply = errClientClosed
 		return rpc.Result{}, 0, errClientClosed
 	}
 	used, err := c.transport.RoundTrip(ctx, &x.call)
-	if err != nil {
+	x.outcome.onWire += used.OnWire
+	if x.outcome.noReply = err; err != nil {
 		return rpc.Result{}, 0, err
 	}
 	results, err := rpc.ParseReply(x.call.Reply[:used.ReplyLen])
@@ -185,7 +198,7 @@ func (c *counters) of(proc nfs3.Proc) *procCounters {
 func (v v3) stats() Stats {
 	snapshot := func(first, last nfs3.Proc) (procs []ProcStats) {
 		for proc := first; proc <= last; proc++ {
-			procs = append(procs, v.counters.of(proc).snapshot(proc.String()))
+			procs = append(procs, v.client.monitor.snapshot(proc.String(), v.counters.of(proc)))
 		}
 		return procs
 	}

@@ -127,6 +127,7 @@ func (x compound) readResult(p []byte) (ReadResult, error) {
 	if placed := x.Used().SinkLen; uint64(res.Count) != uint64(placed) || placed > len(p) {
 		return ReadResult{}, protocolError("READ", fmt.Sprintf("asked for %d bytes, got %d with a count of %d", len(p), placed, res.Count))
 	}
+	x.v.client.monitor.readBytes.Add(uint64(res.Count))
 	return ReadResult{N: int(res.Count), EOF: res.EOF, Size: -1}, nil
 }
 
@@ -159,6 +160,7 @@ func (x compound) written(p []byte) (written, error) {
 	if err := checkWriteCount(res.Count, p); err != nil {
 		return written{}, err
 	}
+	x.v.client.monitor.writtenBytes.Add(uint64(res.Count))
 	return written{n: int(res.Count), stable: res.Committed == nfs4.FileSync, verifier: verifier{x.Used().Server, uint64(res.Verifier)}}, nil
 }
 

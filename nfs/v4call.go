@@ -25,24 +25,24 @@ type v4 struct {
 
 // v4State is what all views of a v4 share.
 type v4State struct {
-	client  *Client
-	session *nfs4client.Client
-	opCounters
-	owners  ownerNames
-	missing missingOps
+	client   *Client
+	session  *nfs4client.Client
+	counters opCounters
+	owners   ownerNames
+	missing  missingOps
 	// takesUmask is whether the root's file system has the attribute mode_umask (RFC 8275).
 	takesUmask atomic.Bool
 }
 
 // newV4 makes a session. It gives a client with no root the server's.
 func newV4(ctx context.Context, c *Client, minors ...uint32) (_ protocol, err error) {
-	v := v4{v4State: &v4State{client: c}}
+	v := v4{v4State: &v4State{client: c, counters: opCounters{monitor: &c.monitor}}}
 	slots := min(c.config.Slots, maxSlots)
 	if slots <= 0 {
 		slots = defaultSlots
 	}
 	v.session, err = nfs4client.Connect(ctx, c.transport, nfs4client.Config{
-		Minors: minors, Credential: c.config.Credential, Slots: slots, Counter: &v.opCounters, Logger: c.config.Logger,
+		Minors: minors, Credential: c.config.Credential, Slots: slots, Counter: &v.counters, Logger: c.config.Logger,
 		Backchannel: c.config.Callbacks.v4(),
 	})
 	if err != nil {
@@ -208,45 +208,17 @@ func errorOf(err error) error {
 	return err
 }
 
-// opCounters counts operations. COMPOUND as a whole has the place of operation 0, and NULL that of 1, which do not exist.
-type opCounters [nfs4.NumOps]procCounters
-
-const countCompound, countNull = 0, 1
-
-func (c *opCounters) Finished(ops []nfs4.Op, latency time.Duration, failed bool) {
-	c[countCompound].record(latency, failed)
-	for i, op := range ops {
-		c[op].record(latency, failed && i == len(ops)-1)
-	}
-}
-
-func (c *opCounters) Delayed(op nfs4.Op) {
-	c[countCompound].jukeboxes.Add(1)
-	c[op].jukeboxes.Add(1)
-}
-
-func (v v4) stats() Stats {
-	stats := newV3(v.client).stats()
-	stats.Procedures[0] = v.opCounters[countNull].snapshot("NULL")
-	stats.Operations = []ProcStats{v.opCounters[countCompound].snapshot("COMPOUND")}
-	for op := range nfs4.NumOps {
-		if op.Known() {
-			stats.Operations = append(stats.Operations, v.opCounters[op].snapshot(op.String()))
-		}
-	}
-	return stats
-}
-
 func (v v4) ping(ctx context.Context) error {
 	call := rpc.Call{
 		Head:  rpc.AppendCall(nil, rpc.Procedure{Program: nfs4.Program, Version: nfs4.Version}, v.client.Credential(ctx)),
 		Reply: make([]byte, rpc.MaxReplyHeaderSize),
 	}
-	start := time.Now()
+	t := v.client.monitor.begin("NULL")
 	used, err := v.client.transport.RoundTrip(ctx, &call)
+	noReply := err
 	if err == nil {
 		_, err = rpc.ParseReply(call.Reply[:used.ReplyLen])
 	}
-	v.opCounters[countNull].record(time.Since(start), err != nil)
+	v.client.monitor.finish(t, outcome{onWire: used.OnWire, noReply: noReply, failed: err != nil}, &v.counters.null)
 	return err
 }

@@ -84,6 +84,15 @@ func (q *writeQueue) count() (n [numStates]int) {
 	return n
 }
 
+func (q *writeQueue) unstableBytes() (n int64) {
+	for _, e := range q.extents {
+		if e.state != stable {
+			n += int64(len(e.data))
+		}
+	}
+	return n
+}
+
 // holds reports whether any extent up to seq remains.
 func (q *writeQueue) holds(seq uint64) bool { return !q.empty() && q.extents[0].seq <= seq }
 

@@ -1,147 +1,124 @@
 package main
 
 import (
-	"encoding/json"
+	"context"
+	"errors"
 	"fmt"
-	"os"
-	"slices"
-	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/common/expfmt"
 	"github.com/spf13/cobra"
 
-	"github.com/nfsrdma/nfsrdma"
-	"github.com/nfsrdma/nfsrdma/internal/fusefs"
-	"github.com/nfsrdma/nfsrdma/nfs"
-	"github.com/nfsrdma/nfsrdma/rpc"
-	"github.com/nfsrdma/nfsrdma/xprt"
+	"github.com/nfsrdma/nfsrdma/cmd/nfsrdma-mount/internal/display"
+	"github.com/nfsrdma/nfsrdma/internal/metrics"
 )
 
-// A mountReport is the settings and counters of a running mount, which the stats command reads from it as JSON.
-type mountReport struct {
-	Source    string        `json:"source"`
-	Dir       string        `json:"dir"`
-	PID       int           `json:"pid"`
-	Proto     nfsrdma.Proto `json:"proto"`
-	Version   nfs.Version   `json:"version"`
-	ReadSize  int           `json:"rsize"`
-	WriteSize int           `json:"wsize"`
-	// Transport is nil over TCP.
-	Transport *xprt.Stats     `json:"transport,omitempty"`
-	Paths     []rpc.PathStats `json:"paths"`
-	nfs.Stats
-}
+const statsHelp = `Shows what the mount on DIR is doing and has done, to its owner or root: whether
+its server answers, the calls in flight, the options in force, and the times of
+each procedure. With no DIR it lists the mounts.
 
-func (r mountRequest) report(client *nfs.Client) *mountReport {
-	report := &mountReport{Source: r.operand, Dir: r.dir, PID: os.Getpid(), Proto: nfsrdma.TCP, Stats: client.Stats()}
-	report.Version = client.Version()
-	report.ReadSize, report.WriteSize = client.Sizes()
-	if stats, ok := nfsrdma.StatsOf(client.Transport()); ok {
-		report.Proto, report.Transport = nfsrdma.RDMA, &stats
-	}
-	if paths, ok := client.Transport().(rpc.PathReporter); ok {
-		report.Paths = paths.Paths()
-	}
-	return report
-}
-
-func (r *mountReport) encode() []byte {
-	encoded, _ := json.Marshal(r) // It holds only strings and integers.
-	return encoded
-}
-
-func readReport(dir string) (*mountReport, error) {
-	encoded, err := fusefs.ReadStats(dir)
-	if err != nil {
-		return nil, err
-	}
-	var report mountReport
-	return &report, json.Unmarshal(encoded, &report)
-}
-
-// summary returns the negotiated settings in the syntax of mount options.
-func (r *mountReport) summary() string {
-	text := fmt.Sprintf("proto=%s,rsize=%d,wsize=%d", r.Proto, r.ReadSize, r.WriteSize)
-	if r.Version != nfs.Version3 {
-		text += ",vers=" + string(r.Version)
-	}
-	if t := r.Transport; t != nil {
-		text += fmt.Sprintf(",device=%s,memreg=%v", t.Device, t.Mode)
-	}
-	return text
-}
+With INTERVAL, such as 2, 0.5 or 500ms, it prints rates: first those since the
+mount was made, and then those of each interval, COUNT times or until stopped.`
 
 func (a *app) statsCommand() *cobra.Command {
+	var asMetrics bool
 	cmd := &cobra.Command{
-		Use:               "stats DIR",
-		Short:             "Show the counters of the mount on DIR, to its owner or root",
-		Args:              operands(1, 1),
-		ValidArgsFunction: completeDirectoryAt(0),
-		RunE: func(_ *cobra.Command, args []string) error {
-			report, err := readReport(args[0])
+		Use:   "stats [DIR [INTERVAL [COUNT]]]",
+		Short: "Show what a mount is doing, or list the mounts", Long: statsHelp,
+		Args: operands(0, 3), ValidArgsFunction: completeDirectoryAt(0),
+		RunE: func(cmd *cobra.Command, args []string) error {
 			switch {
-			case err != nil:
-				return err
-			case a.json:
-				return a.printJSON(report)
+			case asMetrics && a.json:
+				return usageError(cmd, errors.New("--prometheus cannot go with --json"))
+			case asMetrics && len(args) > 1:
+				return usageError(cmd, errors.New("--prometheus takes no INTERVAL, since Prometheus works out rates itself"))
+			case len(args) == 0:
+				return a.showAllMounts(cmd.Context(), asMetrics)
 			}
-			a.printReport(report)
-			return nil
+			mounts, _ := readMounts() // Without the table, the kernel finds the directory.
+			dir, err := locateMount(args[0], mounts)
+			if err != nil {
+				return err
+			}
+			if len(args) == 1 {
+				return a.showMount(cmd.Context(), dir, asMetrics)
+			}
+			interval, count, err := parseSchedule(args[1:])
+			if err != nil {
+				return usageError(cmd, err)
+			}
+			return a.watchMount(cmd.Context(), dir, interval, count)
 		},
 	}
 	a.addJSONFlag(cmd)
+	cmd.Flags().BoolVar(&asMetrics, "prometheus", false, "print metrics in the text format of Prometheus")
 	return cmd
 }
 
-func (a *app) printReport(r *mountReport) {
-	a.printLine("Mount          %s on %s, process %d", r.Source, r.Dir, r.PID)
-	a.printLine("Version        %s", r.Version)
-	a.printLine("Transport      %s, rsize %d, wsize %d", r.Proto, r.ReadSize, r.WriteSize)
-	if r.Transport != nil {
-		a.printTransport(r.Transport)
+// showMount probes the server only for a person. Programs ask often, and must not change what they measure.
+func (a *app) showMount(ctx context.Context, dir string, asMetrics bool) error {
+	status := askMount(ctx, mountEntry{dir: dir}, !asMetrics && !a.json)
+	switch {
+	case status.err != nil:
+		return status.err
+	case asMetrics:
+		status.source, status.dir = status.report.Source, status.report.Dir
+		return a.printMetrics([]mountStatus{status})
+	case a.json:
+		return a.printJSON(status.report)
 	}
-	for _, p := range r.Paths {
-		a.printLine("Path           %s", describePath(p))
+	a.printReport(status.report)
+	return nil
+}
+
+// A listedMount is an element of the JSON list of mounts. It has either an Error or the rest of a report.
+type listedMount struct {
+	Source string `json:"source"`
+	Dir    string `json:"dir"`
+	Error  string `json:"error,omitempty"`
+	*mountReport
+}
+
+// showAllMounts does not fail for a mount that gives no report, such as another user's. It says that in the list.
+func (a *app) showAllMounts(ctx context.Context, asMetrics bool) error {
+	statuses, err := askAllMounts(ctx, !asMetrics && !a.json)
+	switch {
+	case err != nil:
+		return err
+	case asMetrics:
+		return a.printMetrics(statuses)
+	case !a.json:
+		a.printMounts(statuses)
+		return nil
 	}
-	row, heading := "%-12s %10v %8v %10v %10v", "Procedure"
-	if len(r.Operations) > 0 {
-		row, heading = "%-16s %10v %8v %10v %10v", "Operation"
-	}
-	milliseconds := func(d time.Duration) string { return fmt.Sprintf("%.3f", d.Seconds()*1000) }
-	a.printLine("")
-	a.printLine(row, heading, "Calls", "Errors", "Mean ms", "Max ms")
-	for _, p := range slices.Concat(r.Procedures, r.ACLProcedures, r.Operations) {
-		if p.Calls > 0 {
-			a.printLine(row, p.Name, p.Calls, p.Errors, milliseconds(p.MeanLatency), milliseconds(p.MaxLatency))
+	list := make([]listedMount, len(statuses))
+	for i, s := range statuses {
+		if list[i] = (listedMount{Source: s.source, Dir: s.dir, mountReport: s.report}); s.err != nil {
+			list[i].Error, list[i].mountReport = s.err.Error(), nil
 		}
 	}
+	return a.printJSON(list)
 }
 
-func describePath(p rpc.PathStats) string {
-	text, state := p.String(), "up"
-	if p.Device != "" {
-		text += " on " + p.Device
+func (a *app) printMetrics(statuses []mountStatus) error {
+	registry := prometheus.NewRegistry()
+	for _, s := range statuses {
+		up := prometheus.NewGauge(prometheus.GaugeOpts{Name: "nfsrdma_up", Help: "Whether the mount's process gave its statistics."})
+		mount := prometheus.WrapRegistererWith(prometheus.Labels{"dir": display.Escape(s.dir), "source": display.Escape(s.source)}, registry)
+		err := mount.Register(up)
+		if err == nil && s.err == nil {
+			up.Set(1)
+			err = mount.Register(metrics.Collector(func() metrics.Snapshot { return s.report.Snapshot }))
+		}
+		if err != nil {
+			a.report(fmt.Errorf("%s: %w", s.dir, err))
+		}
 	}
-	if p.Live == 0 {
-		state = "down"
+	families, err := registry.Gather()
+	for _, family := range families {
+		if _, err := expfmt.MetricFamilyToText(a.stdout, family); err != nil {
+			return err
+		}
 	}
-	text += fmt.Sprintf(": %s, %d of %d connections, %d lost, %d replies", state, p.Live, p.Connections, p.Losses, p.Replies)
-	if p.Error != "" {
-		text += "; " + p.Error
-	}
-	return text
-}
-
-func (a *app) printTransport(t *xprt.Stats) {
-	a.printLine("Device         %s", t.Device)
-	a.printLine("Mode           %v, with %s invalidation", t.Mode, invalidation(t.RemoteInvalidation))
-	a.printLine("Thresholds     %d bytes to send, %d to receive", t.SendThreshold, t.ReceiveThreshold)
-	a.printLine("Credits        %d", t.Credits)
-	a.printLine("Connections    %d, with %d reconnects", t.Connections, t.Reconnects)
-	a.printLine("Calls          %d: %d inline, %d resent, %d replies dropped",
-		t.Calls, t.InlineCalls, t.Resends, t.DroppedReplies)
-	a.printLine("Chunks         %d Read, %d position zero, %d Write, %d Reply",
-		t.ReadChunks, t.PositionZeroChunks, t.WriteChunks, t.ReplyChunks)
-	a.printLine("Registrations  %d", t.Registrations)
-	a.printLine("Invalidations  %d local, %d remote", t.LocalInvalidations, t.RemoteInvalidations)
-	a.printLine("Bytes          %d direct, %d copied", t.DirectBytes, t.CopiedBytes)
+	return err
 }

@@ -38,6 +38,9 @@ type fileSystem struct {
 
 	noXattrs sync.Map // by fsid, the refusal of a file system that has no extended attributes
 
+	reports reportPager
+	probe   serverProbe
+
 	procs         *procFS
 	warnNamespace sync.Once
 

@@ -44,14 +44,6 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-// A Counter counts calls. Its methods are called concurrently.
-type Counter interface {
-	// Finished is given the operations of a COMPOUND, as far as the server ran them. If it failed, the last is at fault.
-	Finished(ops []nfs4.Op, latency time.Duration, failed bool)
-	// Delayed is given an operation that the server wants tried again later.
-	Delayed(nfs4.Op)
-}
-
 // A Client is one client ID on one server. Its methods may be called concurrently.
 type Client struct {
 	transport rpc.Transport

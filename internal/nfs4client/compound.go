@@ -61,6 +61,7 @@ type Compound struct {
 	wish    delegationWish
 	// began is when Do did.
 	began time.Duration
+	tally tally
 
 	used    rpc.Result
 	reply   nfs4.CompoundRes

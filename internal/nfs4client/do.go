@@ -21,7 +21,10 @@ func (x *Compound) Do(ctx context.Context) error {
 	if size < minWindowedRead || !c.HoldsDelegations() {
 		return x.doOn(ctx, nil)
 	}
+	x.startCount()
+	x.waits(ForSlot)
 	c.reads.enter(ctx, size)
+	x.waits(ForTransport)
 	err := x.doOn(ctx, nil)
 	c.reads.leave(size, c.now()-x.began, err == nil)
 	return err
@@ -31,9 +34,12 @@ func (x *Compound) Do(ctx context.Context) error {
 func (x *Compound) doOn(ctx context.Context, pinned *session) error {
 	c := x.client
 	x.seal()
+	if !x.tally.counted {
+		x.startCount()
+	}
 	x.began = c.now()
 	err := x.sendUntilAnswered(ctx, pinned)
-	x.count(c.now()-x.began, err)
+	x.endCount(err)
 	if x.changes {
 		for _, file := range x.files {
 			c.ReturnDelegation(file)
@@ -74,14 +80,6 @@ func (c *Client) untilAnswered(timeouts chan<- error, step func(*session) error)
 
 func mustRepeat(err error) bool { return unanswered(err) || errors.Is(err, errSessionLost) }
 
-func (x *Compound) count(latency time.Duration, err error) {
-	if counter := x.client.config.Counter; err != nil {
-		counter.Finished(x.ops[:1], latency, true)
-	} else {
-		counter.Finished(x.ops[:min(x.failedAt()+1, len(x.ops))], latency, x.reply.Status != nfs4.OK)
-	}
-}
-
 func (x *Compound) sendUntilAnswered(ctx context.Context, pinned *session) (err error) {
 	// A call may have run on a session that was then lost, since the transport resends unseen.
 	mayHaveRun := false
@@ -121,10 +119,16 @@ func (x *Compound) sendUntilAnswered(ctx context.Context, pinned *session) (err 
 		default:
 			return nil
 		}
-		if err := pause.wait(ctx); err != nil {
+		if err := x.pause(ctx, &pause); err != nil {
 			return withOutcome(err, mayHaveRun)
 		}
 	}
+}
+
+func (x *Compound) pause(ctx context.Context, b *backoff) error {
+	x.waits(ForRetry)
+	defer x.waits(ForTransport)
+	return b.wait(ctx)
 }
 
 // prepare returns the session for the next try, and fills in the stateids that hold in it.
@@ -132,6 +136,10 @@ func (x *Compound) prepare(ctx context.Context) (*session, error) {
 	c := x.client
 	if c.closing.Load() && !x.own {
 		return nil, errClosed
+	}
+	if c.session.Load() == nil {
+		x.waits(ForRecovery)
+		defer x.waits(ForTransport)
 	}
 	s, err := c.currentSession(ctx)
 	for i := 0; err == nil && i < len(x.stateids); i++ {

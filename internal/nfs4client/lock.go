@@ -30,6 +30,8 @@ func (o *Open) Lock(ctx context.Context, owner *LockOwner, l rangelock.Lock, wai
 		defer c.mu.Unlock()
 		delete(c.lockWaiters, freed)
 	}()
+	delay := lockDelay{counter: c.config.Counter}
+	defer delay.set(false)
 	for pause := (backoff{}); ; {
 		err := w.inTurn(ctx, o, func(timeouts chan<- error) (undo func(), _ error) {
 			before, err := w.join(o)
@@ -41,6 +43,7 @@ func (o *Open) Lock(ctx context.Context, owner *LockOwner, l rangelock.Lock, wai
 		if !mayPass(err) && (!wait || !errors.Is(err, nfs4.ErrDenied)) {
 			return err
 		}
+		delay.set(mayPass(err))
 		// A server need not say when a lock is free, so the request is repeated anyway.
 		select {
 		case <-time.After(pause.next()):

@@ -66,12 +66,12 @@ func (c *Client) callAloneBy(
 	// Linux wants CREATE_SESSION from the address that EXCHANGE_ID came from.
 	x.call.Affinity, x.call.SamePath = 1, true
 	x.seal()
-	start := time.Now()
+	x.startCount()
 	used, err := roundTrip(ctx, &x.call)
-	if err == nil {
+	if x.tally.tried(used.OnWire, err); err == nil {
 		err = x.takeReply(used)
 	}
-	if x.count(time.Since(start), err); err != nil {
+	if x.endCount(err); err != nil {
 		return err
 	}
 	return x.Result(op, result)
@@ -188,8 +188,3 @@ type oneConnection struct {
 func (t oneConnection) RoundTrip(ctx context.Context, call *rpc.Call) (rpc.Result, error) {
 	return t.roundTrip(ctx, call)
 }
-
-type noCounter struct{}
-
-func (noCounter) Finished([]nfs4.Op, time.Duration, bool) {}
-func (noCounter) Delayed(nfs4.Op)                         {}

@@ -74,9 +74,9 @@ func newSession(id nfs4.SessionID, limits nfs4.Channel, epoch uint64) *session {
 	return s
 }
 
-func (c *Client) takeSlot(ctx context.Context, s *session, renewal bool) (*slot, error) {
+func (x *Compound) takeSlot(ctx context.Context, s *session) (*slot, error) {
 	var kept chan *slot
-	if renewal {
+	if len(x.ops) == 1 || x.urgent {
 		kept = s.forRenewal
 	}
 	select {
@@ -84,11 +84,13 @@ func (c *Client) takeSlot(ctx context.Context, s *session, renewal bool) (*slot,
 		return taken, nil
 	default:
 	}
+	x.waits(ForSlot)
+	defer x.waits(ForTransport)
 	timeout := s.timeout.Load()
 	select {
 	case <-timeout.happened:
 		return nil, withOutcome(timeout.err, false)
-	case <-c.background.Done():
+	case <-x.client.background.Done():
 		return nil, errClosed
 	case taken := <-s.free:
 		return taken, nil
@@ -112,7 +114,7 @@ func (c *Client) lose(s *session) {
 
 // sendOn sends x on a slot of s. If it returns nil, the server has taken the number, and x is past SEQUENCE.
 func (x *Compound) sendOn(ctx context.Context, s *session) error {
-	taken, err := x.client.takeSlot(ctx, s, len(x.ops) == 1 || x.urgent)
+	taken, err := x.takeSlot(ctx, s)
 	if err != nil {
 		return err
 	}
@@ -139,7 +141,7 @@ func (x *Compound) exchange(ctx context.Context, s *session, on *slot) (inDoubt 
 	args.Code(&head)
 	for pause := (backoff{}); ; inDoubt = true {
 		used, err := x.client.transport.RoundTrip(ctx, &x.call)
-		switch {
+		switch x.tally.tried(used.OnWire, err); {
 		case errors.Is(err, rpc.ErrNotSent) && inDoubt:
 			return true, withOutcome(err, true)
 		case err != nil:
@@ -150,7 +152,7 @@ func (x *Compound) exchange(ctx context.Context, s *session, on *slot) (inDoubt 
 		}
 		switch status, _ := errors.AsType[nfs4.Status](err); status {
 		case nfs4.ErrDelay: // An earlier send of this call is still running.
-			if err := pause.wait(ctx); err != nil {
+			if err := x.pause(ctx, &pause); err != nil {
 				return true, withOutcome(err, true)
 			}
 		case nfs4.ErrBadSession, nfs4.ErrDeadSession, nfs4.ErrBadSlot, nfs4.ErrSeqMisordered,
@@ -247,5 +249,6 @@ func (x *Compound) clone() *Compound {
 		Reply: make([]byte, x.room),
 	}
 	copied.ops, copied.stateids, copied.files, copied.kept, copied.wish = slices.Clone(x.ops), nil, nil, true, delegationWish{}
+	copied.tally = tally{}
 	return &copied
 }
