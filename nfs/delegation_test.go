@@ -25,6 +25,7 @@ func (p *pair) delegated() *nfs.File {
 	synctest.Wait()
 	stats := p.Server.Stats()
 	require.Equal(p.t, [2]int{1, 0}, [2]int{stats.Delegations, stats.Opens})
+	require.Equal(p.t, 1, p.ours.Stats().Delegations)
 	return f
 }
 

@@ -43,6 +43,7 @@ func TestPublicAPI(t *testing.T) {
 	} {
 		lines = append(lines, jsonFields(command+": json ", report)...)
 	}
+	lines = append(lines, jsonFields("stats INTERVAL: json .rates", reflect.TypeFor[rates]())...)
 	apifile.Check(t, "api.txt", lines)
 }
 

@@ -59,6 +59,7 @@ func optionsInForce(s *metrics.Snapshot, o *nfsrdma.Options, credential rpc.Cred
 	l.addIf(o.WriteBehind != 0, "writebehind=%d", o.WriteBehind)
 	l.addIf(o.Sync || o.FUSE.NoAttributeCache, "sync")
 	l.addFUSE(&o.FUSE, s.Version)
+	l.addIf(o.TraceFile != "", "trace=%s", o.TraceFile)
 	return strings.Join(l, ",")
 }
 

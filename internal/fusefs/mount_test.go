@@ -3,10 +3,13 @@
 package fusefs
 
 import (
+	"bytes"
 	"io"
 	"os"
 	"os/exec"
 	"runtime"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -135,6 +138,23 @@ func TestStatsNeedNoServer(t *testing.T) {
 	}))
 	_, err := ReadStats(s.path("d"))
 	assert.ErrorContains(t, err, "not the mount point")
+}
+
+func TestEachReaderGetsOneWholeReportOfAnySize(t *testing.T) {
+	for _, size := range []int{maxAttribute - 1, maxAttribute, 3*maxAttribute + 1} {
+		var made atomic.Int32
+		s := newSite(t, Config{Stats: func() []byte { return bytes.Repeat([]byte{byte(made.Add(1))}, size) }})
+		var readers sync.WaitGroup
+		for range 8 {
+			readers.Go(func() {
+				if report, err := ReadStats(s.dir); assert.NoError(t, err) && assert.Len(t, report, size) {
+					assert.Equal(t, size, bytes.Count(report, report[:1]))
+				}
+			})
+		}
+		readers.Wait()
+		assert.Empty(t, s.server.fs.reports.reports)
+	}
 }
 
 // as runs a script in the mount as a user, and returns its output.

@@ -121,14 +121,16 @@ type serverProbe struct {
 func (p *serverProbe) run(call func()) {
 	p.mu.Lock()
 	if p.done == nil {
-		p.done, p.deadline = make(chan struct{}), time.Now().Add(probeWait)
+		began := make(chan time.Time, 1) // On a busy machine the goroutine may start late.
 		go func() {
+			began <- time.Now()
 			call()
 			p.mu.Lock()
 			defer p.mu.Unlock()
 			close(p.done)
 			p.done = nil
 		}()
+		p.done, p.deadline = make(chan struct{}), (<-began).Add(probeWait)
 	}
 	done, deadline := p.done, p.deadline
 	p.mu.Unlock()
