@@ -190,8 +190,12 @@ func TestStatsCountCallsErrorsAndLatency(t *testing.T) {
 		require.NoError(t, c.Shutdown(t.Context()))
 		text, err := json.Marshal(c.Stats().Procedures[nfs3.ProcWrite])
 		require.NoError(t, err)
+		const all = `{"total_ns": 3660e9, "p50_ns": 68719476736, "p90_ns": 3600e9, "p99_ns": 3600e9,
+			"histogram": {"68719476736": 1, "9223372036854775807": 1}}`
 		assert.JSONEq(t, `{"name": "WRITE", "calls": 2, "errors": 1, "jukeboxes": 0,
-			"total_latency_ns": 3660e9, "mean_latency_ns": 1830e9, "max_latency_ns": 3600e9}`, string(text))
+			"total_latency_ns": 3660e9, "mean_latency_ns": 1830e9, "max_latency_ns": 3600e9,
+			"latency": `+all+`, "queued": `+all+`,
+			"on_wire": {"total_ns": 0, "p50_ns": 0, "p90_ns": 0, "p99_ns": 0, "histogram": {"1024": 2}}}`, string(text))
 	})
 }
 

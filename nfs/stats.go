@@ -112,11 +112,13 @@ func (p *ProcStats) setTotalLatency(total time.Duration) {
 
 // timesOf keeps each estimate within what is known exactly: no time exceeds the longest, or the total.
 func timesOf(total, longest time.Duration, h Histogram) Times {
-	t := Times{Total: total, Histogram: h}
-	if most := min(total, longest); most > 0 {
-		t.P50, t.P90, t.P99 = min(h.Quantile(0.5), most), min(h.Quantile(0.9), most), min(h.Quantile(0.99), most)
+	quantile := func(q float64) time.Duration {
+		if estimate := h.Quantile(q); bucketOf(estimate) < numBuckets-1 {
+			return min(estimate, longest, total)
+		}
+		return min(longest, total) // The last bucket has no end to estimate from.
 	}
-	return t
+	return Times{Total: total, P50: quantile(0.5), P90: quantile(0.9), P99: quantile(0.99), Histogram: h}
 }
 
 // Stats returns a snapshot of the client's counters. It makes no call, and waits for none.

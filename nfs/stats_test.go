@@ -22,7 +22,7 @@ import (
 )
 
 func procNamed(s Stats, name string) ProcStats {
-	all := slices.Concat(s.Procedures, s.Operations)
+	all := slices.Concat(s.Operations, s.Procedures)
 	return all[slices.IndexFunc(all, func(p ProcStats) bool { return p.Name == name })]
 }
 

@@ -121,7 +121,7 @@ func TestCompletionKnowsCommandsOptionsAndMountPoints(t *testing.T) {
 func TestManualHoldsTheHelp(t *testing.T) {
 	page := execute(t.Context(), "manual").stdout
 	for _, part := range []string{
-		".TH NFSRDMA-MOUNT 8\n", `\fB\-\-foreground\fR`, `.SS nfsrdma\-mount stats DIR`, `\-\-mount\-port`,
+		".TH NFSRDMA-MOUNT 8\n", `\fB\-\-foreground\fR`, `.SS nfsrdma\-mount stats [DIR`, `\-\-mount\-port`,
 		"Locks are local", `\fBallow_other\fR`,
 	} {
 		assert.Contains(t, page, part)

@@ -96,7 +96,7 @@ func TestNamesOfMountsStayTextInMetricsAndInTheList(t *testing.T) {
 	a := &app{console: newConsole(&out, io.Discard, nil)}
 	require.NoError(t, a.printMetrics(statuses))
 	assert.Contains(t, out.String(), `nfsrdma_up{dir="/dead",source="s:/b"} 0`+"\n")
-	assert.Contains(t, out.String(), `nfsrdma_locks{dir="/m\"} 1\\x0aforged{a=\"\\",source="s:/\\xff\\x1b[2J"} 0`+"\n")
+	assert.Contains(t, out.String(), `nfsrdma_locks{dir="/m\"} 1\\nforged{a=\"\\",source="s:/\\xff\\x1b[2J"} 0`+"\n")
 	problems, err := promlint.New(&out).Lint()
 	require.NoError(t, err)
 	assert.Empty(t, problems)
