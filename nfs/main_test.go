@@ -15,8 +15,11 @@ import (
 	"github.com/nfsrdma/nfsrdma/internal/transport/tcprpc"
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
+	"github.com/nfsrdma/nfsrdma/reg/frmr"
 	"github.com/nfsrdma/nfsrdma/rpc"
+	"github.com/nfsrdma/nfsrdma/sim/hca"
 	"github.com/nfsrdma/nfsrdma/sim/server"
+	"github.com/nfsrdma/nfsrdma/xprt"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -94,12 +97,27 @@ type rig struct {
 	faults map[nfs3.Proc]fault
 }
 
-func newRig(t *testing.T, config Config) *rig {
+func newRig(t *testing.T, config Config) *rig { return newRigOver(t, config, overTCP) }
+
+func overTCP(t *testing.T, s *server.Server) (rpc.Transport, error) {
+	address, err := s.ListenTCP("127.0.0.1:0")
+	require.NoError(t, err)
+	return tcprpc.Dial(t.Context(), address, tcprpc.Config{})
+}
+
+// inProcess is for a test on a fake clock, which stands still while any goroutine waits on a socket.
+func inProcess(t *testing.T, s *server.Server) (rpc.Transport, error) {
+	device := hca.New(hca.Config{Fabric: hca.NewFabric()})
+	address, err := s.ListenRDMA(device, "127.0.0.1:0")
+	require.NoError(t, err)
+	return xprt.Dial(t.Context(), address, xprt.Config{Device: device, Registration: frmr.Open, Program: nfs3.Program, Version: nfs3.Version})
+}
+
+func newRigOver(t *testing.T, config Config, connect func(*testing.T, *server.Server) (rpc.Transport, error)) *rig {
 	r := &rig{t: t, server: server.New(server.Config{}), faults: map[nfs3.Proc]fault{}}
 	t.Cleanup(func() { assert.NoError(t, r.server.Close()) })
-	address, err := r.server.ListenTCP("127.0.0.1:0")
-	require.NoError(t, err)
-	r.Transport, err = tcprpc.Dial(t.Context(), address, tcprpc.Config{})
+	var err error
+	r.Transport, err = connect(t, r.server)
 	require.NoError(t, err)
 	root, err := NewHandle(r.server.Root())
 	require.NoError(t, err)

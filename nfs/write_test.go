@@ -76,7 +76,7 @@ func TestDataLostInARestartIsSentAgain(t *testing.T) {
 
 func TestVerifierThatNeverMatchesFallsBackToFileSync(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := smallRig(t)
+		r := newRigOver(t, Config{ReadSize: block, WriteSize: block}, inProcess)
 		r.on(nfs3.ProcCommit, func(q request) (rpc.Result, error) {
 			return q.answer(nfs3.CommitRes{Verifier: 12345}.Append(nil), 0)
 		})
