@@ -1,6 +1,7 @@
 package tracetext
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strconv"
@@ -10,9 +11,12 @@ import (
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs4"
 	"github.com/nfsrdma/nfsrdma/internal/wire/portmap"
+	"github.com/nfsrdma/nfsrdma/internal/wire/statusname"
 	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
+
+const nfs3Prefix, nfs4Prefix = "NFS3ERR_", "NFS4ERR_"
 
 // A program is what is known of one version of an RPC program.
 type program struct {
@@ -98,6 +102,15 @@ func (p program) status(t *rpc.Trace) string {
 	default:
 		return statusName(p.statusPrefix, status)
 	}
+}
+
+// statusName returns the RFC's name of a status other than OK, or prefix and its number. MOUNT numbers them as version 3 does.
+func statusName(prefix string, status uint32) string {
+	names := statusname.Version3
+	if prefix == nfs4Prefix {
+		names = statusname.Version4
+	}
+	return prefix + cmp.Or(names[status], nameOf(nil, status))
 }
 
 // refusal names an error of [rpc.ParseReply] as RFC 5531 §9 does.

@@ -81,7 +81,7 @@ func TestProceduresAndStatusesHaveTheRFCsNames(t *testing.T) {
 	}
 	for status, want := range map[nfs4.Status]string{
 		nfs4.ErrGrace: "GRACE", nfs4.ErrBadSession: "BADSESSION", nfs4.ErrDelegRevoked: "DELEG_REVOKED",
-		nfs4.ErrXattrTooBig: "XATTR2BIG", nfs4.ErrXattrTooBig + 1: "10097",
+		nfs4.ErrXattrTooBig: "XATTR2BIG", nfs4.ErrXattrTooBig + 1: "10097", 19: "19", 10002: "10002",
 	} {
 		assert.Equal(t, "NFS4ERR_"+want, statusName(nfs4Prefix, uint32(status)))
 	}

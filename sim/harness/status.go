@@ -1,32 +1,35 @@
 package harness
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
+	"github.com/nfsrdma/nfsrdma/internal/wire/statusname"
 	"github.com/nfsrdma/nfsrdma/sim/server"
 )
 
-// The statuses that a call can be failed with, by the names and numbers of RFC 1813 §2.6 and RFC 8881 §15.1. Those that
-// carry a result, such as DENIED, are left out.
-var (
-	commonStatuses = map[string]uint32{
-		"PERM": 1, "NOENT": 2, "IO": 5, "NXIO": 6, "ACCES": 13, "ACCESS": 13, "EXIST": 17, "XDEV": 18, "NOTDIR": 20, "ISDIR": 21,
-		"INVAL": 22, "FBIG": 27, "NOSPC": 28, "ROFS": 30, "MLINK": 31, "NAMETOOLONG": 63, "NOTEMPTY": 66, "DQUOT": 69, "STALE": 70,
-		"BADHANDLE": 10001, "BAD_COOKIE": 10003, "NOTSUPP": 10004, "TOOSMALL": 10005, "SERVERFAULT": 10006, "BADTYPE": 10007,
-		"JUKEBOX": 10008, "DELAY": 10008,
+// unplayable names the statuses that need more than a status in their reply, such as the other owner's lock for DENIED.
+var unplayable = strings.Fields("DENIED CLID_INUSE LAYOUTTRYLATER OFFLOAD_NO_REQS OP_ILLEGAL MINOR_VERS_MISMATCH")
+
+// statusNamed returns a status's number in each version, or zero in one that lacks it. Either version's name will do.
+func statusNamed(name string) (v3, v4 uint32) {
+	for _, names := range []map[uint32]string{statusname.Version3, statusname.Version4} {
+		for status := range names {
+			if names[status] != name || slices.Contains(unplayable, name) {
+				continue
+			}
+			if statusname.Version3[status] != "" {
+				v3 = status
+			}
+			if statusname.Version4[status] != "" {
+				v4 = status
+			}
+		}
 	}
-	version3Statuses = map[string]uint32{"NODEV": 19, "REMOTE": 71, "NOT_SYNC": 10002}
-	version4Statuses = map[string]uint32{
-		"EXPIRED": 10011, "LOCKED": 10012, "GRACE": 10013, "FHEXPIRED": 10014, "SHARE_DENIED": 10015, "WRONGSEC": 10016,
-		"MOVED": 10019, "STALE_CLIENTID": 10022, "OLD_STATEID": 10024, "BAD_STATEID": 10025, "NO_GRACE": 10033,
-		"OPENMODE": 10038, "DEADLOCK": 10045, "FILE_OPEN": 10046, "ADMIN_REVOKED": 10047, "BADSESSION": 10052, "BADSLOT": 10053,
-		"SEQ_MISORDERED": 10063, "DEADSESSION": 10078, "DELEG_REVOKED": 10087,
-	}
-)
+	return v3, v4
+}
 
 // FailWith has the server answer a call of NFS with an error instead of carrying it out. The status is the RFC's name,
 // such as "STALE", "DQUOT", "ACCES" or "JUKEBOX", with or without NFS3ERR_, NFS4ERR_ or errno's E before it. One that only
@@ -38,7 +41,7 @@ func FailWith(status string) Fault {
 	var v3, v4 uint32
 	for _, prefix := range []string{"", "E", "NFS3ERR_", "NFS4ERR_"} {
 		if name, ok := strings.CutPrefix(status, prefix); ok && v3|v4 == 0 {
-			v3, v4 = cmp.Or(commonStatuses[name], version3Statuses[name]), cmp.Or(commonStatuses[name], version4Statuses[name])
+			v3, v4 = statusNamed(name)
 		}
 	}
 	f := AtServer("fail with "+status, func(x *Exchange) {
@@ -51,11 +54,8 @@ func FailWith(status string) Fault {
 		if v3|v4 != 0 {
 			return nil
 		}
-		var names []string
-		for _, statuses := range []map[string]uint32{commonStatuses, version3Statuses, version4Statuses} {
-			names = append(names, slices.Sorted(maps.Keys(statuses))...)
-		}
-		return fmt.Errorf("the status is none of %s", strings.Join(names, ", "))
+		return fmt.Errorf("the status is none of %s, nor one of version 4 other than %s",
+			strings.Join(slices.Sorted(maps.Values(statusname.Version3)), ", "), strings.Join(unplayable, ", "))
 	})
 	f.failsOp = true
 	return f

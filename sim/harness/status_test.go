@@ -13,6 +13,7 @@ import (
 
 	"github.com/nfsrdma/nfsrdma"
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs4"
 	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
 	"github.com/nfsrdma/nfsrdma/nfs"
 	"github.com/nfsrdma/nfsrdma/rpc"
@@ -48,6 +49,17 @@ func TestAFailedCallHasItsStatusAndDoesNotRun(t *testing.T) {
 		assert.Equal(t, 3, busy.Fired())
 		assert.Empty(t, h.Reruns())
 		assert.Zero(t, h.Server.Stats().Replays)
+	})
+}
+
+func TestAStatusThatOnlyOneVersionHas(t *testing.T) {
+	inBothVersions(t, func(t *testing.T, h *harness.Harness) {
+		c, name, want := h.Client(), "NFS4ERR_BADNAME", nfs.Status(nfs4.ErrBadName)
+		if c.Version() == nfs.Version3 {
+			name, want = "ENODEV", nfs.Status(nfs3.ErrNoDev)
+		}
+		h.Inject(harness.FailWith(name), harness.Trigger{Path: "new", Times: harness.Always})
+		require.ErrorIs(t, c.Mkdir(t.Context(), "new", 0o755), want)
 	})
 }
 

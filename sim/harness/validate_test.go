@@ -43,6 +43,7 @@ func TestMeaninglessRulesAreRefused(t *testing.T) {
 		"names no program":            {harness.DropCall(), harness.Trigger{RPC: rpc.Procedure{Number: 7}}},
 		"program 7 is not NFS":        {harness.FailWith("IO"), harness.Trigger{RPC: rpc.Procedure{Program: 7}}},
 		"the status is none of":       {fault: harness.FailWith("EWHAT")},
+		"other than DENIED":           {fault: harness.FailWith("NFS4ERR_DENIED")},
 		"takes no Trigger.Op":         {harness.DropCall(), harness.Trigger{Op: verbs.OpSend}},
 		"never goes on a send queue":  {harness.CutLink(), harness.Trigger{Op: verbs.OpReceive}},
 		"takes no Trigger.Node":       {harness.CutLink(), harness.Trigger{Node: new(harness.Node)}},

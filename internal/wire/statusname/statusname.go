@@ -1,8 +1,13 @@
-package tracetext
+// Package statusname has the RFCs' names for the errors of NFS, without the NFS3ERR_ or NFS4ERR_ before them.
+package statusname
 
-import "strings"
+import (
+	"maps"
+	"strings"
+)
 
-const nfs3Prefix, nfs4Prefix = "NFS3ERR_", "NFS4ERR_"
+// Version3 and Version4 map each status of that version, other than OK, to its name. They must not be changed.
+var Version3, Version4 = tables()
 
 // errnoStatuses are those that NFS and MOUNT took from Unix.
 var errnoStatuses = map[uint32]string{
@@ -37,18 +42,18 @@ var ownStatuses = strings.Fields(`
 	OFFLOAD_DENIED WRONG_LFS BADLABEL OFFLOAD_NO_REQS NOXATTR
 		XATTR2BIG`)
 
-// statusName returns the RFC's name of a status other than OK, or prefix and its number.
-func statusName(prefix string, status uint32) string {
-	const access, jukebox = 13, 10008
-	switch name, isErrno := errnoStatuses[status]; {
-	case status == access && prefix == nfs4Prefix:
-		return prefix + "ACCESS"
-	case status == jukebox && prefix == nfs3Prefix:
-		return prefix + "JUKEBOX"
-	case isErrno:
-		return prefix + name
-	case status-firstOwnStatus < uint32(len(ownStatuses)) && (prefix == nfs4Prefix || status < jukebox):
-		return prefix + ownStatuses[status-firstOwnStatus]
+func tables() (v3, v4 map[uint32]string) {
+	const access, noDevice, remote, notSync, jukebox, unassigned = 13, 19, 71, 10002, 10008, 10073
+	v3, v4 = maps.Clone(errnoStatuses), maps.Clone(errnoStatuses)
+	for i, name := range ownStatuses {
+		status := firstOwnStatus + uint32(i)
+		if v4[status] = name; status < jukebox {
+			v3[status] = name
+		}
 	}
-	return prefix + nameOf(nil, status)
+	v3[jukebox], v4[access] = "JUKEBOX", "ACCESS"
+	for _, status := range []uint32{noDevice, remote, notSync, unassigned} {
+		delete(v4, status)
+	}
+	return v3, v4
 }
