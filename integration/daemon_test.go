@@ -56,6 +56,14 @@ func TestDaemonHoldsNothingOfItsCaller(t *testing.T) {
 	assert.Regexp(t, `(?s)proc=MOUNT.MNT .*proc=MOUNT.UMNT `, string(trace), "a relative path is the caller's to the end")
 }
 
+func TestDaemonRefusesToWriteToItsCaller(t *testing.T) {
+	served, m := fixture.Serve(t), fixture.NewMountPoint(t)
+	for _, option := range []string{"logfile=/dev/stderr", "logfile=/dev/stdout", "trace=/dev/stderr", "trace=-"} {
+		assert.Contains(t, fixture.Refusal(t, served.Source, m.Dir, "-o", served.Options(option)), "add --foreground", option)
+		assert.Empty(t, m.Entry(), option)
+	}
+}
+
 func TestSIGTERMFlushesAnOpenFileAndUnmounts(t *testing.T) {
 	served, data := fixture.Serve(t), fixture.Data(0, fixture.MiB+5)
 	m := fixture.MountFUSE(t, served.Source, served.Options())

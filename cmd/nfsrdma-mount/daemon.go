@@ -14,6 +14,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/nfsrdma/nfsrdma"
 )
 
 // A Go program cannot fork, so the mount goes to the background as a second run of the command:
@@ -91,6 +93,27 @@ func closeInheritedOnExec() {
 			syscall.CloseOnExec(fd)
 		}
 	}
+}
+
+// checkDaemonOutput refuses a trace or a log that goes to the daemon's standard output or error, under any name. Those
+// are pipes to startDaemon, which would wait for ever if they stayed open.
+func checkDaemonOutput(o nfsrdma.Options) error {
+	const format = "a mount in the background has no terminal to %s to; give %s= a file, or add --foreground"
+	switch {
+	case o.Trace != nil || isStandardOutput(o.TraceFile):
+		return fmt.Errorf(format, "trace", "trace")
+	case isStandardOutput(o.FUSE.LogFile):
+		return fmt.Errorf(format, "log", "logfile")
+	}
+	return nil
+}
+
+// isStandardOutput reports whether name leads to standard output or standard error.
+func isStandardOutput(name string) bool {
+	named, _ := os.Stat(name) // Opening the file reports what is wrong with it.
+	stdout, _ := os.Stdout.Stat()
+	stderr, _ := os.Stderr.Stat()
+	return os.SameFile(named, stdout) || os.SameFile(named, stderr)
 }
 
 // detach tells startDaemon that the mount is ready, and lets go of the caller's session, directory and pipes.

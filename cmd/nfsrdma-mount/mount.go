@@ -125,7 +125,7 @@ func (a *app) mount(ctx context.Context, r mountRequest, dir string) (err error)
 		return a.startDaemon(ctx, r)
 	}
 	if f.detach {
-		if err := checkDaemonTrace(r.options); err != nil {
+		if err := checkDaemonOutput(r.options); err != nil {
 			return err
 		}
 	}
