@@ -71,6 +71,32 @@ func TestActivityFollowsAConnectionThroughAnOutage(t *testing.T) {
 	})
 }
 
+func TestActivityCallsAConnectionSilentOnlyWhileAnotherAnswers(t *testing.T) {
+	inBubble(t, reg.FRMR, func(t *testing.T, config harness.Config) {
+		h := newCluster(t, config, 2)
+		transport := h.Transport()
+		states := func() (states []rpc.ConnectionState) {
+			for _, c := range activity(transport).Connections {
+				states = append(states, c.State)
+			}
+			return states
+		}
+		first, second := h.Nodes[0].Silence(), h.Nodes[1].Silence()
+		wait := concurrently(4, func(int) error { return chunked().do(t.Context(), transport) })
+		time.Sleep(10 * time.Second)
+		assert.Equal(t, []rpc.ConnectionState{rpc.StateConnected, rpc.StateConnected}, states())
+
+		second()
+		time.Sleep(400 * time.Millisecond)
+		assert.Equal(t, []rpc.ConnectionState{rpc.StateSilent, rpc.StateConnected}, states())
+
+		first()
+		require.NoError(t, wait())
+		time.Sleep(400 * time.Millisecond)
+		assert.Equal(t, []rpc.ConnectionState{rpc.StateConnected, rpc.StateConnected}, states())
+	})
+}
+
 func TestOnWireLeavesOutTheWaitForACredit(t *testing.T) {
 	eachBubble(t, func(t *testing.T, config harness.Config) {
 		config.Options.Credits = 1
