@@ -14,6 +14,10 @@ import (
 // never end.
 const gracePeriod = 10 * time.Second
 
+// duplicatePeriod is how long the same signal still counts as the first. timeout(1) sends its signal twice: to the
+// command, and then to its process group.
+const duplicatePeriod = 200 * time.Millisecond
+
 // holdsData is set once a mount may have accepted writes. The grace period then does not apply, so that the mount has
 // as long as it needs to flush them.
 var holdsData atomic.Bool
@@ -46,11 +50,22 @@ func cancelOnSignal(signals <-chan os.Signal, cancel context.CancelCauseFunc) {
 	if !holdsData.Load() {
 		limit = time.After(gracePeriod)
 	}
-	select {
-	case <-signals:
-	case <-limit:
-	}
+	awaitSecondSignal(signals, number, limit)
 	exitBySignal(number)
+}
+
+// awaitSecondSignal returns at another signal than first or a later one of its kind, or at limit.
+func awaitSecondSignal(signals <-chan os.Signal, first os.Signal, limit <-chan time.Time) {
+	for began := time.Now(); ; {
+		select {
+		case s := <-signals:
+			if s != first || time.Since(began) >= duplicatePeriod {
+				return
+			}
+		case <-limit:
+			return
+		}
+	}
 }
 
 // exitBySignal ends the process by a signal, since a shell stops its loop only for a child that the interrupt killed.
