@@ -58,7 +58,7 @@ func TestOptionsInForceSayAllThatWasSet(t *testing.T) {
 		"device=soft,memreg=register,credits=9,inline=2048,reminv,crc,addr=h,port=1,mounthost=m,mountport=2,noresvport," +
 		"remoteports=fd00::1-fd00::3~fd00::9,localports=fd00::20,spread_reads,spread_writes,readahead=0,writebehind=8192,sync," +
 		"acregmin=1,acregmax=2,acdirmin=3,acdirmax=4,nocto,lookupcache=pos,local_lock=flock,noacl,allow_other,suid,dev,noexec," +
-		"logfile=/log,trace=/trace"
+		`logfile=/log,trace="/a,b"`
 	options, err := nfsrdma.ParseOptions(text)
 	require.NoError(t, err)
 	s := metrics.Snapshot{

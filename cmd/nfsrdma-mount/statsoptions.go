@@ -24,6 +24,13 @@ func (l *optionList) addIf(set bool, format string, args ...any) {
 	}
 }
 
+func (l *optionList) addPath(name, path string) {
+	if strings.Contains(path, ",") {
+		path = `"` + path + `"`
+	}
+	l.addIf(path != "", "%s=%s", name, path)
+}
+
 func (l *optionList) either(set bool, yes, no string) {
 	l.addIf(set, "%s", yes)
 	l.addIf(!set, "%s", no)
@@ -59,7 +66,7 @@ func optionsInForce(s *metrics.Snapshot, o *nfsrdma.Options, credential rpc.Cred
 	l.addIf(o.WriteBehind != 0, "writebehind=%d", o.WriteBehind)
 	l.addIf(o.Sync || o.FUSE.NoAttributeCache, "sync")
 	l.addFUSE(&o.FUSE, s.Version)
-	l.addIf(o.TraceFile != "", "trace=%s", o.TraceFile)
+	l.addPath("trace", o.TraceFile)
 	return strings.Join(l, ",")
 }
 
@@ -110,5 +117,5 @@ func (l *optionList) addFUSE(f *nfsrdma.FUSEOptions, version nfs.Version) {
 	l.addIf(f.Suid, "suid")
 	l.addIf(f.Dev, "dev")
 	l.addIf(f.NoExec, "noexec")
-	l.addIf(f.LogFile != "", "logfile=%s", f.LogFile)
+	l.addPath("logfile", f.LogFile)
 }
