@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -87,33 +88,44 @@ func (a *app) daemonCommand(r mountRequest) (*exec.Cmd, error) {
 // closeInheritedOnExec keeps the daemon from inheriting the descriptors that the caller left open, such as a pipe or a
 // lock.
 func closeInheritedOnExec() {
-	open, _ := os.ReadDir("/proc/self/fd") // Without /proc, os.Executable has failed already.
-	for _, entry := range open {
-		if fd, err := strconv.Atoi(entry.Name()); err == nil && fd > unix.Stderr {
+	for _, fd := range descriptors() {
+		if fd > unix.Stderr {
 			syscall.CloseOnExec(fd)
 		}
 	}
 }
 
-// checkDaemonOutput refuses a trace or a log that goes to the daemon's standard output or error, under any name. Those
-// are pipes to startDaemon, which would wait for ever if they stayed open.
+// descriptors lists those that this process has open.
+func descriptors() (fds []int) {
+	open, _ := os.ReadDir("/proc/self/fd") // Without /proc, os.Executable has failed already.
+	for _, entry := range open {
+		if fd, err := strconv.Atoi(entry.Name()); err == nil {
+			fds = append(fds, fd)
+		}
+	}
+	return fds
+}
+
+// checkDaemonOutput refuses a trace or a log that goes to a descriptor, under any name. The daemon has none of its
+// caller's: /dev/fd/3 is some other file, and /dev/stderr is a pipe to startDaemon, which waits until that is closed.
 func checkDaemonOutput(o nfsrdma.Options) error {
 	const format = "a mount in the background has no terminal to %s to; give %s= a file, or add --foreground"
 	switch {
-	case o.Trace != nil || isStandardOutput(o.TraceFile):
+	case o.Trace != nil || isOwnDescriptor(o.TraceFile):
 		return fmt.Errorf(format, "trace", "trace")
-	case isStandardOutput(o.FUSE.LogFile):
+	case isOwnDescriptor(o.FUSE.LogFile):
 		return fmt.Errorf(format, "log", "logfile")
 	}
 	return nil
 }
 
-// isStandardOutput reports whether name leads to standard output or standard error.
-func isStandardOutput(name string) bool {
+// isOwnDescriptor reports whether name leads to something that this process has open, other than standard input.
+func isOwnDescriptor(name string) bool {
 	named, _ := os.Stat(name) // Opening the file reports what is wrong with it.
-	stdout, _ := os.Stdout.Stat()
-	stderr, _ := os.Stderr.Stat()
-	return os.SameFile(named, stdout) || os.SameFile(named, stderr)
+	return slices.ContainsFunc(descriptors(), func(fd int) bool {
+		open, _ := os.Stat(fmt.Sprint("/proc/self/fd/", fd))
+		return fd != unix.Stdin && os.SameFile(named, open)
+	})
 }
 
 // detach tells startDaemon that the mount is ready, and lets go of the caller's session, directory and pipes.
