@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nfsrdma/nfsrdma/cmd/nfsrdma-mount/internal/check"
+	"github.com/nfsrdma/nfsrdma/internal/tracetext"
 	"github.com/nfsrdma/nfsrdma/reg"
 )
 
@@ -25,6 +26,14 @@ func (a *app) checkCommand() *cobra.Command {
 				return err
 			}
 			e.source.Options = "" // They are among e.options, and must not override the version under test.
+			if name := e.options.TraceFile; name != "" { // The checks have connections of their own, which need the hook.
+				trace, err := tracetext.Open(name, a.logger())
+				if err != nil {
+					return fmt.Errorf("cannot open the trace: %w", err)
+				}
+				defer trace.Close()
+				e.options.TraceFile, e.options.Trace = "", trace.Trace
+			}
 			results, err := check.Run(cmd.Context(), e.source.String(), e.options)
 			if len(results) == 0 {
 				return err

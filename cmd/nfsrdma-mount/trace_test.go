@@ -1,7 +1,9 @@
 package main
 
 import (
+	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -33,13 +35,32 @@ func TestTraceToStandardErrorLeavesTheOutputAlone(t *testing.T) {
 	assert.NoFileExists(t, "-")
 }
 
+func TestTraceHasTheCallsOfTheChecks(t *testing.T) {
+	r := newRig(t)
+	r.must("check", export, "-o", "trace=calls,memreg=frmr")
+	trace, err := os.ReadFile("calls")
+	require.NoError(t, err)
+	for _, want := range []string{
+		`proc=NFS3.MKDIR status=OK `, `proc=NFS3.PATHCONF status=OK `, `ops=SEQUENCE,PUTFH,READ,READ status=OK `,
+		`proc=NFS3.WRITE status=OK position=0 read=(0x\w+:\d+:deregistered,?){3} `,
+		`proc=NFS3.READ status=OK write=0x\w+:1024/1024:remote credits=1/\d+ `,
+		`proc=NFS3.READ status=FAILED write=\S+:disconnected .*cut on purpose`,
+	} {
+		assert.True(t, regexp.MustCompile(want).Match(trace), want)
+	}
+	assert.NotContains(t, string(trace), "...", "every operation is decoded")
+}
+
 func TestTraceMistakesGetOneLine(t *testing.T) {
 	r := newRig(t)
 	r.run("ls", export, "-o", "trace=no/file").assertFails(t, `"trace=no/file": cannot open the trace: no such file`)
 	r.run("ls", export, "-o", "trace=").assertFails(t, "trace=PATH")
 	r.run("ls", "nfs://127.0.0.1/export?trace=file").assertFails(t, "not supported in a URL")
 	assert.NoFileExists(t, "file")
-	for _, name := range []string{"-", "/dev/stderr", "/dev/stdout"} {
+	open, err := os.Create("open")
+	require.NoError(t, err)
+	defer open.Close()
+	for _, name := range []string{"-", "/dev/stderr", "/dev/stdout", fmt.Sprint("/dev/fd/", open.Fd())} {
 		o := r.run("mount", "--detach", export, ".", "-o", "trace="+name)
 		assert.Equal(t, statusMountFailure, o.status)
 		assert.Contains(t, o.stderr, "--foreground")

@@ -123,7 +123,7 @@ func (c *client) exchange(what string, calls ...*call) {
 		c.t.use(subject)
 	}
 	c.last = calls[0]
-	err := c.connect().exchange(c.t.ctx, calls...)
+	err := c.tracedExchange(calls...)
 	if err == nil {
 		return
 	}

@@ -3,6 +3,7 @@ package check
 import (
 	"context"
 	"io/fs"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -68,6 +69,16 @@ func TestFullDiskIsNotWrong(t *testing.T) {
 	got := r.having()
 	assert.Empty(t, got[Wrong])
 	assert.Equal(t, []string{"ALLOCATE"}, got[NotTried])
+}
+
+func TestAWrongStatusIsNamed(t *testing.T) {
+	r := newRig(t, faults3["LOOKUP"])
+	r.options.Version, r.options.MemReg = nfs.Version3, reg.Register
+	results, err := r.run(t.Context())
+	require.NoError(t, err)
+	i := slices.IndexFunc(results, func(r Result) bool { return r.Verdict == Wrong })
+	require.NotEqual(t, -1, i)
+	assert.Contains(t, results[i].Detail, "the status is STALE in place of NOENT")
 }
 
 func TestUnansweredCallEndsOnlyItsCheck(t *testing.T) {

@@ -203,7 +203,7 @@ func checkSmallReceives(silent bool) func(*trial) {
 func checkUninvited(t *trial) {
 	k := t.main.newCall(0, shape{whole: room{8192, 1}})
 	t.use("NULL")
-	err := t.main.connect().exchange(t.ctx, k)
+	err := t.main.tracedExchange(k)
 	expect(k.seen.invalidated == nil, "the server uses Send With Invalidate, although the client did not set R")
 	if err != nil {
 		stop(NotTried, "%v", err)

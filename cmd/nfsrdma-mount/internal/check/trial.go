@@ -2,6 +2,7 @@ package check
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs4"
+	"github.com/nfsrdma/nfsrdma/internal/wire/statusname"
 	"github.com/nfsrdma/nfsrdma/nfs"
 	"github.com/nfsrdma/nfsrdma/reg"
 )
@@ -163,9 +165,17 @@ func expectStatus(what string, got, want nfs4.Status) {
 	default:
 	}
 	if want == nfs4.OK {
-		stop(verdict, "%s: %v", what, nfs.Status(got))
+		stop(verdict, "%s: the status is %s", what, nameOf(got))
 	}
-	stop(verdict, "%s: status %d in place of %d", what, got, want)
+	stop(verdict, "%s: the status is %s in place of %s", what, nameOf(got), nameOf(want))
+}
+
+// nameOf returns the RFC's name of a status in either version, or else its number.
+func nameOf(status nfs4.Status) string {
+	if status == nfs4.OK {
+		return "OK"
+	}
+	return cmp.Or(statusname.Version4[uint32(status)], statusname.Version3[uint32(status)], fmt.Sprint(uint32(status)))
 }
 
 const errQuota nfs4.Status = 69
