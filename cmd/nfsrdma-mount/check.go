@@ -26,7 +26,8 @@ func (a *app) checkCommand() *cobra.Command {
 				return err
 			}
 			e.source.Options = "" // They are among e.options, and must not override the version under test.
-			if name := e.options.TraceFile; name != "" { // The checks have connections of their own, which need the hook.
+			// The checks have connections of their own, which need the hook.
+			if name := e.options.TraceFile; name != "" {
 				trace, err := tracetext.Open(name, a.logger())
 				if err != nil {
 					return fmt.Errorf("cannot open the trace: %w", err)

@@ -6,8 +6,11 @@ import (
 	"strings"
 )
 
-// Version3 and Version4 map each status of that version, other than OK, to its name. They must not be changed.
-var Version3, Version4 = tables()
+// These map each status of a version, other than OK, to its name. They must not be changed.
+var (
+	Version3 = version3()
+	Version4 = version4()
+)
 
 // errnoStatuses are those that NFS and MOUNT took from Unix.
 var errnoStatuses = map[uint32]string{
@@ -42,18 +45,28 @@ var ownStatuses = strings.Fields(`
 	OFFLOAD_DENIED WRONG_LFS BADLABEL OFFLOAD_NO_REQS NOXATTR
 		XATTR2BIG`)
 
-func tables() (v3, v4 map[uint32]string) {
-	const access, noDevice, remote, notSync, jukebox, unassigned = 13, 19, 71, 10002, 10008, 10073
-	v3, v4 = maps.Clone(errnoStatuses), maps.Clone(errnoStatuses)
-	for i, name := range ownStatuses {
-		status := firstOwnStatus + uint32(i)
-		if v4[status] = name; status < jukebox {
-			v3[status] = name
-		}
-	}
-	v3[jukebox], v4[access] = "JUKEBOX", "ACCESS"
+func version3() map[uint32]string {
+	const jukebox = 10008
+	names := withOwn(ownStatuses[:jukebox-firstOwnStatus])
+	names[jukebox] = "JUKEBOX"
+	return names
+}
+
+func version4() map[uint32]string {
+	const access, noDevice, remote, notSync, unassigned = 13, 19, 71, 10002, 10073
+	names := withOwn(ownStatuses)
+	names[access] = "ACCESS"
 	for _, status := range []uint32{noDevice, remote, notSync, unassigned} {
-		delete(v4, status)
+		delete(names, status)
 	}
-	return v3, v4
+	return names
+}
+
+// withOwn returns errnoStatuses, and own from firstOwnStatus on.
+func withOwn(own []string) map[uint32]string {
+	names := maps.Clone(errnoStatuses)
+	for i, name := range own {
+		names[firstOwnStatus+uint32(i)] = name
+	}
+	return names
 }
