@@ -21,8 +21,8 @@ type console struct {
 	stdout   output
 	stderr   io.Writer
 	progress *display.Progress
-	// failed is whether an error has been reported.
-	failed atomic.Bool
+	// failures counts the errors that have been reported.
+	failures atomic.Int64
 }
 
 func newConsole(stdout, stderr io.Writer, stop context.CancelCauseFunc) *console {
@@ -96,7 +96,7 @@ func (h logHandler) Handle(_ context.Context, record slog.Record) error {
 
 // report prints an error and makes the exit status 1. The command may go on.
 func (c *console) report(err error) {
-	c.failed.Store(true)
+	c.failures.Add(1)
 	if errors.Is(err, copier.ErrClosedPipe) {
 		c.stdout.stop(signalError(syscall.SIGPIPE))
 		return

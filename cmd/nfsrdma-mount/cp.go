@@ -3,14 +3,17 @@ package main
 import (
 	"context"
 	"fmt"
+	"io"
 	"io/fs"
 	"math"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/nfsrdma/nfsrdma/cmd/nfsrdma-mount/internal/copier"
+	"github.com/nfsrdma/nfsrdma/cmd/nfsrdma-mount/internal/display"
 )
 
 // umask can be read only by setting it, so it is read once, before any file is made.
@@ -27,7 +30,11 @@ func (a *app) cpCommand() *cobra.Command {
 		Use:   "cp SOURCE... TARGET",
 		Short: "Copy files; either side may be SERVER:/PATH",
 		Long: "Copy files as cp(1) does. Either side, or both, may be SERVER:/PATH or an nfs:// URL.\n" +
-			"A file gets its name only once it is whole. Write ./a:b for a local name with a colon.",
+			"A file gets its name only once it is whole. Write ./a:b for a local name with a colon.\n" +
+			"- is standard input or output.",
+		Example: "  " + program + " cp -a data server:/export/\n" +
+			"  " + program + " cp -au --verify data server:/export/    # finish an interrupted copy, and compare all of it\n" +
+			"  tar -c data | " + program + " cp - server:/export/data.tar",
 		Args: operands(2, math.MaxInt),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if c.Jobs < 1 || c.Jobs > copier.MaxJobs {
@@ -37,10 +44,17 @@ func (a *app) cpCommand() *cobra.Command {
 				c.Recursive, c.Preserve, c.HardLinks = true, true, true
 			}
 			c.Umask = umask()
-			if verbose {
-				c.OnCopied = func(source, target string) { a.printLine("'%s' -> '%s'", source, target) }
+			sources, target := args[:len(args)-1], args[len(args)-1]
+			if verbose || c.DryRun {
+				a.nameEachFile(&c, target)
 			}
-			return a.copy(cmd.Context(), &c, args[:len(args)-1], args[len(args)-1])
+			began := time.Now()
+			err := a.copy(cmd.Context(), &c, sources, target, cmd.InOrStdin())
+			if err == nil && display.Width(a.stderr) > 0 {
+				a.progress.End()
+				a.writeLine(a.stderr, summary(&c, a.failures.Load(), time.Since(began)))
+			}
+			return err
 		},
 	}
 	flags := cmd.Flags()
@@ -50,24 +64,61 @@ func (a *app) cpCommand() *cobra.Command {
 	flags.BoolVarP(&c.Preserve, "preserve", "p", false, "keep modes, times and, where allowed, owners")
 	flags.BoolVarP(&archive, "archive", "a", false, "like -rp, and keep hard links")
 	flags.BoolVarP(&c.NoClobber, "no-clobber", "n", false, "leave existing files alone")
+	flags.BoolVarP(&c.Update, "update", "u", false, "skip a file that has the size of its target and is no newer")
+	flags.BoolVar(&c.Verify, "verify", false, "read back each file that is copied or skipped, and compare the bytes")
+	flags.BoolVar(&c.DryRun, "dry-run", false, "say what would be done, and change nothing")
 	flags.BoolVarP(&c.Force, "force", "f", false, "replace a file that cannot be opened for writing")
 	flags.IntVarP(&c.Jobs, "jobs", "j", copier.DefaultJobs, "copy up to `N` files of a tree at a time")
 	flags.BoolVarP(&verbose, "verbose", "v", false, "name each file as it is done")
 	return cmd
 }
 
-func (a *app) copy(ctx context.Context, c *copier.Copier, sources []string, last string) error {
-	return a.withPath(ctx, last, func(dst copier.Path) error {
-		target, err := copier.NewTarget(ctx, dst, len(sources))
+// nameEachFile has c print what it does, to standard error if the data goes to standard output.
+func (a *app) nameEachFile(c *copier.Copier, target string) {
+	out, copied, removed := io.Writer(a.stdout), "", "removed"
+	if target == copier.StreamName {
+		out = a.stderr
+	}
+	if c.DryRun {
+		copied, removed = "would copy ", "would remove"
+	}
+	c.OnCopied = func(source, target string) { a.writeLine(out, fmt.Sprintf("%s'%s' -> '%s'", copied, source, target)) }
+	c.OnRemoved = func(name string) { a.writeLine(out, fmt.Sprintf("%s '%s'", removed, name)) }
+}
+
+func (a *app) copy(ctx context.Context, c *copier.Copier, sources []string, last string, stdin io.Reader) error {
+	withOperand := func(operand string, stream copier.Path, use func(copier.Path) error) error {
+		if operand == copier.StreamName {
+			return use(stream)
+		}
+		return a.withPath(ctx, operand, use)
+	}
+	return withOperand(last, copier.Output(a.stdout), func(dst copier.Path) error {
+		target, err := copier.NewTarget(ctx, dst, sources)
 		if err != nil {
 			return err
 		}
 		a.each(ctx, sources, func(source string) error {
-			return a.withPath(ctx, source, func(src copier.Path) error {
+			if c.Stopped() {
+				return nil
+			}
+			return withOperand(source, copier.Input(stdin, 0o666&^c.Umask), func(src copier.Path) error {
 				c.Copy(ctx, src, target)
 				return nil
 			})
 		})
 		return nil
 	})
+}
+
+func summary(c *copier.Copier, failures int64, took time.Duration) string {
+	t, files := c.Totals(), "files"
+	if t.Copied == 1 {
+		files = "file"
+	}
+	if c.DryRun {
+		return fmt.Sprintf("%d %s to copy (%v), %d skipped, %d failed", t.Copied, files, display.Size(t.Bytes), t.Skipped, failures)
+	}
+	return fmt.Sprintf("%d %s copied (%v), %d skipped, %d failed, in %v at %v/s", t.Copied, files, display.Size(t.Bytes),
+		t.Skipped, failures, took.Round(time.Millisecond), display.Size(float64(t.Bytes)/took.Seconds()))
 }

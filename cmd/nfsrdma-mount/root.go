@@ -48,7 +48,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	if e, ok := errors.AsType[statusError](err); ok {
 		return e.status
 	}
-	if a.failed.Load() {
+	if a.failures.Load() > 0 {
 		return 1
 	}
 	return 0

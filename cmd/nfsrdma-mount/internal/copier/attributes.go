@@ -90,7 +90,7 @@ func (c *Copier) setWithGroup(ctx context.Context, dst *file, rest change, group
 func (c *Copier) tryOwner(ctx context.Context, dst *file, to owner, rest change) bool {
 	now := dst.inode()
 	key := refusal{now.id.server, now.id.device, to}
-	if _, refused := c.refusals.Load(key); refused {
+	if _, refused := c.state.refusals.Load(key); refused {
 		return false
 	}
 	if to.uid != now.uid {
@@ -102,7 +102,7 @@ func (c *Copier) tryOwner(ctx context.Context, dst *file, to owner, rest change)
 	err := dst.FS.change(ctx, dst, rest)
 	// A directory may be an old one of another user's, and then its refusal says nothing about new files.
 	if errors.Is(err, syscall.EPERM) && dst.info.Mode().IsRegular() {
-		c.refusals.Store(key, true)
+		c.state.refusals.Store(key, true)
 	}
 	return err == nil
 }

@@ -15,6 +15,7 @@ import (
 	"io/fs"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 )
 
@@ -36,6 +37,12 @@ type Copier struct {
 	HardLinks bool
 	// NoClobber leaves existing files alone.
 	NoClobber bool
+	// Update leaves a file alone if it has the size of its source, and the source is no newer.
+	Update bool
+	// Verify reads back each file that is copied or left alone, and compares it with its source.
+	Verify bool
+	// DryRun changes nothing, but calls OnCopied and OnRemoved as if it did.
+	DryRun bool
 	// Force replaces a file that cannot be opened for writing.
 	Force bool
 	// Umask is taken from the mode of each new file and directory.
@@ -49,31 +56,62 @@ type Copier struct {
 	OnBytes func(n int)
 	// OnCopied is told of each finished file and each new directory.
 	OnCopied func(source, target string)
-	// OnError is required. It is told of each failure, after which the copy goes on with the next file.
+	// OnRemoved is told of each temporary file that an earlier copy left, once it is gone.
+	OnRemoved func(name string)
+	// OnError is required. It is told of each failure, after which the copy goes on with the next file unless it has
+	// [Copier.Stopped].
 	OnError func(error)
 
+	state *state
+}
+
+// state is what a Copier keeps from one source to the next.
+type state struct {
 	// streams holds an element for each large file that is moving.
 	streams chan struct{}
 	// refusals has a key of type refusal for each owner that is not worth asking for again.
-	refusals *sync.Map
+	refusals sync.Map
+
+	copied, skipped, bytes atomic.Int64
+	// stopped is set once the target can take no more, and cancel then ends what is under way.
+	stopped atomic.Bool
+	cancel  context.CancelFunc
 }
+
+// Totals counts the files, but not the directories, that a Copier has dealt with, and the bytes that it has moved.
+type Totals struct{ Copied, Skipped, Bytes int64 }
+
+// Totals returns the counts of all calls of Copy.
+func (c *Copier) Totals() Totals {
+	if c.state == nil {
+		return Totals{}
+	}
+	return Totals{c.state.copied.Load(), c.state.skipped.Load(), c.state.bytes.Load()}
+}
+
+// Stopped reports whether the target has proved full or read-only, so that no further source is worth trying.
+func (c *Copier) Stopped() bool { return c.state != nil && c.state.stopped.Load() }
 
 // A Target is the last operand of cp. It is not for concurrent use.
 type Target struct {
 	path  Path
 	isDir bool
 	// taken maps each name that has been copied into the directory to its source.
-	taken map[string]identity
+	taken   map[string]identity
+	sources []string
+	// tidied holds the directories that have been searched for leftovers.
+	tidied map[string]bool
 }
 
-// NewTarget checks that p can be the target for the given number of sources.
-func NewTarget(ctx context.Context, p Path, sources int) (*Target, error) {
+// NewTarget checks that p can be the target for the sources, which are as the user wrote them.
+func NewTarget(ctx context.Context, p Path, sources []string) (*Target, error) {
+	t := &Target{path: p, sources: sources, taken: map[string]identity{}, tidied: map[string]bool{}}
 	found, err := p.stat(ctx, true)
-	if err == nil && found.info.IsDir() {
-		return &Target{path: found.Path, isDir: true, taken: map[string]identity{}}, nil
+	if t.isDir = err == nil && found.info.IsDir(); t.isDir {
+		t.path = found.Path
 	}
-	if sources == 1 {
-		return &Target{path: p}, nil
+	if t.isDir || len(sources) == 1 || p.isStream() {
+		return t, nil
 	}
 	if err == nil {
 		err = syscall.ENOTDIR
@@ -83,19 +121,25 @@ func NewTarget(ctx context.Context, p Path, sources int) (*Target, error) {
 
 // Copy copies one source to or into the target. It is not for concurrent use.
 func (c *Copier) Copy(ctx context.Context, source Path, target *Target) {
-	if c.streams == nil {
-		c.streams, c.refusals = make(chan struct{}, maxStreams), new(sync.Map)
+	if c.state == nil {
+		c.state = &state{streams: make(chan struct{}, maxStreams)}
 	}
+	ctx, c.state.cancel = context.WithCancel(ctx)
+	defer c.state.cancel()
 	c.report(ctx, c.copyOperand(ctx, source, target))
 }
 
 func (c *Copier) copyOperand(ctx context.Context, source Path, target *Target) error {
-	src, err := source.stat(ctx, !c.Recursive || source.hasTrailingSlash())
+	src, err := source.stat(ctx, !c.Recursive || source.hasTrailingSlash() || target.path.isStream())
 	switch {
 	case err != nil:
 		return failed("stat", source, err)
 	case source.hasTrailingSlash() && !src.info.IsDir():
 		return failed("stat", source, syscall.ENOTDIR)
+	case target.path.isStream():
+		return c.copyToStream(ctx, src, target.path)
+	case src.isStream() && target.isDir:
+		return fmt.Errorf("standard input has no name to give it in '%s'; name the target file", target.path.Label)
 	case src.info.IsDir() && !c.Recursive:
 		return fmt.Errorf("-r not specified; omitting directory '%s'", source.Label)
 	}
@@ -116,7 +160,17 @@ func (c *Copier) copyOperand(ctx context.Context, source Path, target *Target) e
 		return err
 	}
 	if follow && old != nil && old.isLink() && !c.NoClobber {
-		return c.copyThroughLink(ctx, src, old)
+		return c.copyThroughLink(ctx, target, src, old)
+	}
+	return c.copyLeafOperand(ctx, target, src, dst, old)
+}
+
+// copyLeafOperand is copyLeaf outside a tree, where no walk looks for leftovers.
+func (c *Copier) copyLeafOperand(ctx context.Context, target *Target, src *file, dst Path, old *file) error {
+	if old == nil || isReplaced(old) {
+		if err := c.tidy(ctx, target, dst); err != nil {
+			return err
+		}
 	}
 	return c.copyLeaf(ctx, src, dst, old)
 }
@@ -166,7 +220,12 @@ func (c *Copier) copied(src *file, dst Path) {
 
 // report passes err to OnError, except after a cancellation, which makes everything under way fail.
 func (c *Copier) report(ctx context.Context, err error) {
-	if err != nil && ctx.Err() == nil {
+	switch {
+	case err == nil || ctx.Err() != nil:
+	case !errors.Is(err, syscall.ENOSPC) && !errors.Is(err, syscall.EDQUOT) && !errors.Is(err, syscall.EROFS):
+		c.OnError(err)
+	case c.state.stopped.CompareAndSwap(false, true): // Every further file would fail in the same way.
+		c.state.cancel()
 		c.OnError(err)
 	}
 }

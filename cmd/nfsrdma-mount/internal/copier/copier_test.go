@@ -91,7 +91,7 @@ func copyTo(ctx context.Context, c Copier, src, dst Path) error {
 		defer mu.Unlock()
 		all = errors.Join(all, err)
 	}
-	target, err := NewTarget(ctx, dst, 1)
+	target, err := NewTarget(ctx, dst, []string{src.Label})
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package copier
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -32,14 +33,8 @@ type wholeWriter interface{ writeWhole(data []byte) error }
 func (c *Copier) copyData(ctx context.Context, src *file, dst Path, open func() (io.WriteCloser, error)) error {
 	move := c.transferSmall
 	if !src.isSmall() {
-		move = func(w io.Writer, r io.Reader, _ int64) error {
-			if done, err := c.copyOnServer(w, r, src); done {
-				return err
-			}
-			return c.transfer(w, r)
-		}
-		c.streams <- struct{}{} // Every holder gives up with ctx, so this wait ends with it too.
-		defer func() { <-c.streams }()
+		move = c.transferLarge
+		defer c.takeStream()()
 	}
 	r, err := src.FS.Open(ctx, src)
 	if err != nil {
@@ -50,7 +45,7 @@ func (c *Copier) copyData(ctx context.Context, src *file, dst Path, open func() 
 	if err != nil {
 		return failed("create", dst, err)
 	}
-	err = move(w, r, src.info.Size())
+	err = move(w, r, src)
 	if closeErr := w.Close(); err == nil {
 		err = closeErr
 	}
@@ -60,8 +55,15 @@ func (c *Copier) copyData(ctx context.Context, src *file, dst Path, open func() 
 	return nil
 }
 
-// transferSmall copies a file that had the given size when it was listed. It may have another by now.
-func (c *Copier) transferSmall(w io.Writer, r io.Reader, size int64) error {
+// takeStream waits until another large file may move. Every holder gives up with the context, so the wait does too.
+func (c *Copier) takeStream() (release func()) {
+	c.state.streams <- struct{}{}
+	return func() { <-c.state.streams }
+}
+
+// transferSmall copies a file that was small when it was listed. It may have another size by now.
+func (c *Copier) transferSmall(w io.Writer, r io.Reader, src *file) error {
+	size := src.info.Size()
 	buf := buffers.Get().(*[smallFile]byte) //nolint:forcetypeassert // The pool holds nothing else.
 	defer buffers.Put(buf)
 	data, err := fill(r, buf[:size+1]) // The extra byte shows whether the file has grown.
@@ -69,6 +71,13 @@ func (c *Copier) transferSmall(w io.Writer, r io.Reader, size int64) error {
 		return err
 	}
 	grown := int64(len(data)) > size
+	if temp, ok := w.(tempFile); ok && !grown && src.mayHaveHoles() && bytes.Contains(data, zeros[:]) {
+		sparse := &sparseWriter{to: temp}
+		if _, err := (countingWriter{sparse, c}).Write(data); err != nil {
+			return err
+		}
+		return sparse.finish()
+	}
 	if whole, ok := w.(wholeWriter); ok && !grown {
 		c.count(len(data))
 		return whole.writeWhole(data)
@@ -92,6 +101,27 @@ func fill(r io.Reader, buf []byte) (data []byte, err error) {
 		err = nil
 	}
 	return buf[:filled], err
+}
+
+// transferLarge prefers a copy on the server, unless that could fill holes.
+func (c *Copier) transferLarge(w io.Writer, r io.Reader, src *file) (err error) {
+	temp, isTemp := w.(tempFile)
+	seeker, canSeek := r.(io.ReadSeeker)
+	sparse, hasHole := isTemp && canSeek && src.mayHaveHoles(), false
+	if sparse {
+		if hasHole, err = showsHole(seeker, src.info.Size()); err != nil {
+			return err
+		}
+	}
+	if !hasHole {
+		if done, err := c.copyOnServer(w, r, src); done {
+			return err
+		}
+	}
+	if sparse {
+		return c.transferSparse(temp, seeker)
+	}
+	return c.transfer(w, r)
 }
 
 // transfer copies the bytes. A file on a server drives the copy, so that its pipelined buffers are used, and the bytes
@@ -120,6 +150,7 @@ func (c *Copier) transfer(w io.Writer, r io.Reader) error {
 }
 
 func (c *Copier) count(n int) {
+	c.state.bytes.Add(int64(n))
 	if c.OnBytes != nil {
 		c.OnBytes(n)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"io/fs"
+	"path"
 	"strings"
 	"time"
 
@@ -22,7 +23,7 @@ type FS interface {
 	OpenForWriting(ctx context.Context, f *file, flag int) (io.WriteCloser, error)
 
 	// CreateTemp makes a regular file under a random name, which nobody else can have chosen.
-	CreateTemp(ctx context.Context, temp Path, perm fs.FileMode) (*file, io.WriteCloser, error)
+	CreateTemp(ctx context.Context, temp Path, perm fs.FileMode) (*file, tempFile, error)
 	Mkdir(ctx context.Context, p Path, perm fs.FileMode) (*file, error)
 	Symlink(ctx context.Context, text string, p Path) (*file, error)
 	Link(ctx context.Context, first, p Path) error
@@ -30,6 +31,8 @@ type FS interface {
 	Rename(ctx context.Context, from, to Path) error
 	Remove(ctx context.Context, p Path) error
 
+	// firstEntries returns up to n entries of dir, in any order.
+	firstEntries(ctx context.Context, dir *file, n int) ([]fs.DirEntry, error)
 	// change sets attributes of f, which may be a symbolic link. It sets nothing else if the owner is refused.
 	change(ctx context.Context, f *file, to change) error
 	// inode extracts the details that depend on the file system from a FileInfo that this FS returned.
@@ -48,7 +51,9 @@ type inode struct {
 	owner
 	id    identity
 	links uint64
-	atime time.Time
+	// used is the storage that the file takes, in bytes.
+	used         int64
+	atime, ctime time.Time
 }
 
 // A Path is a file on one side of a copy.
@@ -85,6 +90,11 @@ func isDots(name string) bool { return name == "." || name == ".." }
 func (p Path) beside(name string) string {
 	dir := strings.TrimRight(p.Name, "/")
 	return dir[:strings.LastIndexByte(dir, '/')+1] + name
+}
+
+// directory returns the directory that holds p.
+func (p Path) directory() Path {
+	return Path{FS: p.FS, Name: p.beside("."), Label: path.Dir(p.Label)}
 }
 
 func (p Path) hasTrailingSlash() bool { return strings.HasSuffix(p.Name, "/") }

@@ -2,7 +2,6 @@ package copier
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -11,24 +10,22 @@ import (
 	"path"
 	"strings"
 	"syscall"
-	"time"
 )
 
-const (
-	// maxLinks is the longest chain of symbolic links that Linux follows.
-	maxLinks = 40
-	// cleanupTimeout bounds the removal of a temporary file from a server that may be gone.
-	cleanupTimeout = 5 * time.Second
-)
+// maxLinks is the longest chain of symbolic links that Linux follows.
+const maxLinks = 40
 
 // copyLeaf copies anything but a directory to dst. old is the file that is at dst now, or nil.
 func (c *Copier) copyLeaf(ctx context.Context, src *file, dst Path, old *file) error {
-	return c.put(src, dst, old, func() error {
+	if c.Recursive && !src.isLink() && !src.info.Mode().IsRegular() && !src.isStream() && !c.skips(src, old) {
+		return fmt.Errorf("omitting special file '%s'", src.Label)
+	}
+	return c.put(ctx, src, dst, old, func() error {
 		switch {
 		case src.isLink():
 			return c.copyLink(ctx, src, dst, old)
-		case c.Recursive && !src.info.Mode().IsRegular():
-			return fmt.Errorf("omitting special file '%s'", src.Label)
+		case c.Verify && !src.info.Mode().IsRegular():
+			return errUnverifiable(src, dst)
 		case old == nil || old.isLink():
 			return c.copyFile(ctx, src, dst, nil)
 		case !old.info.Mode().IsRegular():
@@ -38,20 +35,41 @@ func (c *Copier) copyLeaf(ctx context.Context, src *file, dst Path, old *file) e
 	})
 }
 
+// skips reports whether old, which may be nil, is to stay in the place of src.
+func (c *Copier) skips(src, old *file) bool {
+	return old != nil && (c.NoClobber || c.Update && isUpToDate(src, old) && !src.is(old))
+}
+
+func isUpToDate(src, old *file) bool {
+	return isReplaced(old) && old.info.Mode().Type() == src.info.Mode().Type() &&
+		old.info.Size() == src.info.Size() && !src.info.ModTime().After(old.info.ModTime())
+}
+
 // put runs write if src may take the place of old.
-func (c *Copier) put(src *file, dst Path, old *file, write func() error) error {
+func (c *Copier) put(ctx context.Context, src *file, dst Path, old *file, write func() error) error {
 	switch {
 	case old == nil:
-	case c.NoClobber:
+	case c.skips(src, old):
+		if c.Verify {
+			if err := c.verify(ctx, src, old); err != nil {
+				return err
+			}
+		}
+		c.state.skipped.Add(1)
 		return nil
 	case src.is(old):
 		return sameFile(src, dst)
 	case old.info.IsDir():
 		return fmt.Errorf("cannot overwrite directory '%s' with non-directory '%s'", dst.Label, src.Label)
 	}
-	if err := write(); err != nil {
-		return err
+	if !c.DryRun {
+		if err := write(); err != nil {
+			return err
+		}
+	} else if src.info.Mode().IsRegular() {
+		c.state.bytes.Add(src.info.Size())
 	}
+	c.state.copied.Add(1)
 	c.copied(src, dst)
 	return nil
 }
@@ -61,27 +79,27 @@ func sameFile(src *file, dst Path) error {
 }
 
 // copyThroughLink replaces the file that link leads to, and keeps the link.
-func (c *Copier) copyThroughLink(ctx context.Context, src, link *file) error {
+func (c *Copier) copyThroughLink(ctx context.Context, target *Target, src, link *file) error {
 	end, err := link.stat(ctx, true)
 	if errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("not writing through dangling symlink '%s'", link.Label)
 	} else if err != nil {
 		return failed("stat", link.Path, err)
 	}
-	if end.info.Mode().IsRegular() && !src.is(end) {
+	if end.info.Mode().IsRegular() && !src.is(end) && !c.skips(src, end) {
 		if err := checkWritable(ctx, end); err != nil && c.Force {
 			// -f removes the name that it was given, and not the protected file.
-			return c.copyLeaf(ctx, src, link.Path, link)
+			return c.copyLeafOperand(ctx, target, src, link.Path, link)
 		} else if err != nil {
 			return failed("overwrite", link.Path, err)
 		}
 	}
 	for range maxLinks {
 		if !link.isLink() {
-			return c.copyLeaf(ctx, src, link.Path, link)
+			return c.copyLeafOperand(ctx, target, src, link.Path, link)
 		}
 		if isDescriptor(link.Path) || !end.info.Mode().IsRegular() {
-			return c.put(src, end.Path, end, func() error { return c.writeInPlace(ctx, src, end) })
+			return c.put(ctx, src, end.Path, end, func() error { return c.writeInPlace(ctx, src, end) })
 		}
 		if link, err = followOnce(ctx, link); err != nil {
 			return failed("stat", end.Path, err)
@@ -113,9 +131,17 @@ func isDescriptor(p Path) bool {
 
 // writeInPlace is for devices and pipes, which a rename would destroy.
 func (c *Copier) writeInPlace(ctx context.Context, src, dst *file) error {
-	open := func() (io.WriteCloser, error) { return dst.FS.OpenForWriting(ctx, dst, os.O_TRUNC) }
-	return c.copyData(ctx, src, dst.Path, open)
+	if c.Verify {
+		return errUnverifiable(src, dst.Path)
+	}
+	return c.copyData(ctx, src, dst.Path, func() (io.WriteCloser, error) {
+		w, err := dst.FS.OpenForWriting(ctx, dst, os.O_TRUNC)
+		return inOrder{w}, err
+	})
 }
+
+// inOrder hides the methods of a tempFile, since a device or a pipe must be given the zeros of a hole.
+type inOrder struct{ io.WriteCloser }
 
 // copyFile copies a regular file to dst. old is the regular file that is at dst now, or nil.
 func (c *Copier) copyFile(ctx context.Context, src *file, dst Path, old *file) error {
@@ -132,15 +158,11 @@ func (c *Copier) copyFile(ctx context.Context, src *file, dst Path, old *file) e
 	}
 	mode := src.info.Mode().Perm() &^ c.Umask
 	perm := fs.FileMode(0o600)
-	if !c.Preserve && old == nil && mode&0o200 != 0 {
+	if !c.Preserve && old == nil && mode&0o600 == 0o600 {
 		perm = mode
 	}
 	return replace(ctx, dst, func(temp Path) (Path, error) {
-		var made *file
-		err := c.copyData(ctx, src, temp, func() (w io.WriteCloser, err error) {
-			made, w, err = temp.FS.CreateTemp(ctx, temp, perm)
-			return w, err
-		})
+		made, err := c.writeTemp(ctx, src, temp, perm)
 		switch {
 		case err != nil:
 			return temp, err
@@ -153,6 +175,26 @@ func (c *Copier) copyFile(ctx context.Context, src *file, dst Path, old *file) e
 		}
 		return made.Path, err
 	})
+}
+
+// writeTemp makes temp with the data of src. With Verify it reads that back, so that a bad copy replaces nothing.
+func (c *Copier) writeTemp(ctx context.Context, src *file, temp Path, perm fs.FileMode) (made *file, err error) {
+	stopTouching := func() {}
+	defer func() { stopTouching() }()
+	err = c.copyData(ctx, src, temp, func() (w io.WriteCloser, err error) {
+		if made, w, err = temp.FS.CreateTemp(ctx, temp, perm); err == nil && !src.isSmall() {
+			stopTouching = keepTouching(ctx, made)
+		}
+		return w, err
+	})
+	if err != nil || !c.Verify {
+		return made, err
+	}
+	written, err := made.stat(ctx, false)
+	if err != nil {
+		return nil, failed("verify", temp, err)
+	}
+	return made, c.verify(ctx, src, written)
 }
 
 // checkWritable fails for a write-protected file, which the rename would otherwise replace.
@@ -171,10 +213,16 @@ func (c *Copier) copyLink(ctx context.Context, src *file, dst Path, old *file) e
 	}
 	create := func(p Path) (Path, error) {
 		made, err := p.FS.Symlink(ctx, text, p)
-		if err != nil || !c.Preserve {
+		if err != nil {
 			return p, failed("create symbolic link", p, err)
 		}
-		return made.Path, c.preserve(ctx, src, made, nil)
+		if c.Verify {
+			err = c.verify(ctx, src, made)
+		}
+		if c.Preserve && err == nil {
+			err = c.preserve(ctx, src, made, nil)
+		}
+		return made.Path, err
 	}
 	if old == nil {
 		_, err := create(dst)
@@ -187,25 +235,4 @@ func (c *Copier) copyLink(ctx context.Context, src *file, dst Path, old *file) e
 		return fmt.Errorf("will not replace device '%s' with symbolic link '%s'", dst.Label, src.Label)
 	}
 	return replace(ctx, dst, create)
-}
-
-// replace calls create to make a file under a temporary name. It then renames that to dst, or removes it after an
-// error. create returns temp with any handles that it has learned.
-func replace(ctx context.Context, dst Path, create func(temp Path) (Path, error)) error {
-	name := dst.beside(".nfsrdma-" + rand.Text()) // Without the target's name, which may fill NAME_MAX.
-	temp, err := create(Path{FS: dst.FS, Name: name, Label: dst.Label, parent: dst.parent})
-	if err == nil {
-		err = failed("create", dst, dst.FS.Rename(ctx, temp, dst))
-	}
-	if err != nil {
-		discard(ctx, temp)
-	}
-	return err
-}
-
-// discard removes a temporary file, even after a cancellation.
-func discard(ctx context.Context, temp Path) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
-	defer cancel()
-	_ = temp.FS.Remove(ctx, temp) // It may never have been made, and the first error is the one to tell.
 }

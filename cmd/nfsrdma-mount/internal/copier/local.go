@@ -41,6 +41,15 @@ func (l local) ReadDir(_ context.Context, dir *file) ([]fs.DirEntry, error) {
 	return pick(l, os.ReadDir, confined)(dir.Name)
 }
 
+func (l local) firstEntries(_ context.Context, dir *file, n int) ([]fs.DirEntry, error) {
+	f, err := pick(l, os.OpenFile, l.root.OpenFile)(dir.Name, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return f.ReadDir(n)
+}
+
 func (l local) Readlink(_ context.Context, link *file) (string, error) {
 	return pick(l, os.Readlink, l.root.Readlink)(link.Name)
 }
@@ -130,7 +139,7 @@ func (l local) OpenForWriting(ctx context.Context, f *file, flag int) (io.WriteC
 }
 
 // CreateTemp does not give up with ctx, because a new file must exist by the time its maker cleans up.
-func (l local) CreateTemp(ctx context.Context, temp Path, perm fs.FileMode) (*file, io.WriteCloser, error) {
+func (l local) CreateTemp(ctx context.Context, temp Path, perm fs.FileMode) (*file, tempFile, error) {
 	f, err := pick(l, os.OpenFile, l.root.OpenFile)(temp.Name, os.O_WRONLY|os.O_CREATE|os.O_EXCL|unix.O_NONBLOCK, perm)
 	if err != nil {
 		return nil, nil, err
@@ -184,8 +193,14 @@ func openUntilDone(ctx context.Context, open func() (*os.File, error)) (*os.File
 
 // A localFile is closed when its context ends, which wakes a read or write that waits on a pipe.
 type localFile struct {
-	io.ReadWriteCloser
+	plainFile
 	stop func() bool
+}
+
+// A plainFile is an os.File without ReadFrom and WriteTo, by which transfer knows a file on a server.
+type plainFile interface {
+	tempFile
+	io.ReadSeeker
 }
 
 func closeWith(ctx context.Context, f *os.File) localFile {
@@ -194,7 +209,7 @@ func closeWith(ctx context.Context, f *os.File) localFile {
 
 func (f localFile) Close() error {
 	f.stop()
-	return f.ReadWriteCloser.Close()
+	return f.plainFile.Close()
 }
 
 //nolint:unconvert // The widths of these fields differ between platforms.
@@ -205,7 +220,8 @@ func (local) inode(info fs.FileInfo) inode {
 	}
 	return inode{
 		id:    identity{device: uint64(st.Dev), file: st.Ino},
-		links: uint64(st.Nlink), owner: owner{st.Uid, st.Gid}, atime: accessTime(st),
+		links: uint64(st.Nlink), owner: owner{st.Uid, st.Gid}, used: int64(st.Blocks) * 512,
+		atime: accessTime(st), ctime: changeTime(st),
 	}
 }
 

@@ -41,7 +41,7 @@ func isKnown(h nfs.Handle) bool { return h != nfs.Handle{} }
 // name returns the directory of p, and its name there.
 func (r remote) name(ctx context.Context, p Path) (nfs.Name, error) {
 	if !isKnown(p.parent) {
-		dir, err := Path{FS: r, Name: p.beside(".")}.stat(ctx, true)
+		dir, err := p.directory().stat(ctx, true)
 		if err != nil {
 			return nfs.Name{}, err
 		}
@@ -124,6 +124,16 @@ func (r remote) ReadDir(ctx context.Context, dir *file) (entries []fs.DirEntry, 
 	return slices.CompactFunc(entries, func(a, b fs.DirEntry) bool { return a.Name() == b.Name() }), err
 }
 
+func (r remote) firstEntries(ctx context.Context, dir *file, n int) ([]fs.DirEntry, error) {
+	node, err := r.node(ctx, dir)
+	if err != nil {
+		return nil, err
+	}
+	f := r.handles.Open(ctx, node, os.O_RDONLY)
+	defer func() { _ = f.Close() }()
+	return f.ReadDir(n)
+}
+
 // require fails unless the server grants the user a right.
 func (r remote) require(ctx context.Context, node nfs.Node, right nfs.Rights) error {
 	granted, err := r.handles.Access(ctx, node.Handle, right)
@@ -163,13 +173,19 @@ func (r remote) OpenForWriting(ctx context.Context, f *file, _ int) (io.WriteClo
 	if err == nil {
 		err = r.require(ctx, node, nfs.MayModify)
 	}
+	if errors.Is(err, syscall.EACCES) {
+		// ACCESS does not say why. A WRITE of no bytes does, and changes nothing (RFC 1813 §3.3.7).
+		if _, why := r.handles.Write(ctx, node.Handle, nil, 0, true); errors.Is(why, syscall.EROFS) {
+			err = why
+		}
+	}
 	if err != nil {
 		return nil, err
 	}
 	return r.handles.Open(ctx, node, os.O_WRONLY), nil
 }
 
-func (r remote) CreateTemp(ctx context.Context, temp Path, perm fs.FileMode) (*file, io.WriteCloser, error) {
+func (r remote) CreateTemp(ctx context.Context, temp Path, perm fs.FileMode) (*file, tempFile, error) {
 	made, err := r.at(ctx, temp, func(name nfs.Name) (nfs.Node, error) { return r.create(ctx, name, perm) })
 	if err != nil {
 		return nil, nil, err
@@ -278,7 +294,8 @@ func (r remote) inode(info fs.FileInfo) inode {
 	attr := attrOf(info)
 	return inode{
 		id:    identity{r.server, attr.FSID, attr.FileID},
-		links: uint64(attr.Nlink), owner: owner{attr.UID, attr.GID}, atime: attr.Atime,
+		links: uint64(attr.Nlink), owner: owner{attr.UID, attr.GID}, used: attr.Used,
+		atime: attr.Atime, ctime: attr.Ctime,
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -18,7 +19,8 @@ import (
 // directories and copies the files that have one name; the files that have several; and the directories' attributes.
 type tree struct {
 	*Copier
-	top *file // the target
+	// top is the target. It is nil in a dry run that would have made it.
+	top *file
 
 	mu sync.Mutex
 	// linked holds the names of each source that has several.
@@ -36,31 +38,40 @@ type directory struct {
 	// inside reaches the files of dst without passing through the directories above. It is valid until release.
 	inside  Path
 	release func()
+	// entries lists dst unless that is new. Once the files are done, it has only the subdirectories.
+	entries atomic.Pointer[listing]
+	// changed is whether the copy has touched an entry of dst, and so its times.
+	changed atomic.Bool
 }
 
 type hardLink struct {
 	src *file
 	dir *directory
+	// listed is what the listing of dir had under the name, or nil.
+	listed *file
 }
 
 func (c *Copier) copyTree(ctx context.Context, src *file, dst Path) error {
 	if err := refuseIntoItself(ctx, src, dst); err != nil {
 		return err
 	}
-	made, isNew, err := c.makeDirectory(ctx, src, dst)
-	if err != nil {
+	if c.DryRun {
+		if _, err := dst.directory().stat(ctx, true); err != nil {
+			return failed("create directory", dst, err)
+		}
+	}
+	t := &tree{Copier: c, linked: map[identity][]hardLink{}}
+	dir := &directory{tree: t, src: src}
+	if err := dir.open(ctx, dst); err != nil {
 		return err
 	}
-	top, release, err := dst.FS.confine(made.Path)
-	if err != nil {
-		return failed("open", dst, err)
+	defer dir.release() // The later stages reach every directory through this one.
+	dir.dst, dir.release = &file{dir.inside, dir.dst.info}, func() {}
+	if !dir.isImagined() {
+		t.top = dir.dst
 	}
-	defer release()
-	t := &tree{Copier: c, top: &file{top, made.info}, linked: map[identity][]hardLink{}}
-	dir := &directory{tree: t, src: src, dst: t.top, isNew: isNew, inside: top, release: func() {}}
-	dir.finishLater()
 	jobs := cmp.Or(c.Jobs, DefaultJobs)
-	err = walk(ctx, src, dir, jobs, func(err error) { c.report(ctx, err) })
+	err := walk(ctx, src, dir, jobs, func(err error) { c.report(ctx, err) })
 	inParallel(ctx, jobs, slices.Collect(maps.Values(t.linked)), t.copyLinked)
 	for _, level := range slices.Backward(t.unfinished[:]) { // A finished directory may not let the user through.
 		inParallel(ctx, jobs, level, t.finishDirectory)
@@ -86,7 +97,7 @@ func refuseIntoItself(ctx context.Context, src *file, dst Path) error {
 	if err == nil && at.is(src) {
 		return sameFile(src, dst)
 	} else if err != nil {
-		at, err = Path{FS: dst.FS, Name: dst.beside(".")}.stat(ctx, true)
+		at, err = dst.directory().stat(ctx, true)
 	}
 	if err == nil && at.inode().id.server != src.inode().id.server {
 		return nil // No ancestor can be src, and on a server each would cost a walk of its own.
@@ -107,26 +118,51 @@ func intoItself(src *file, dst Path) error {
 	return fmt.Errorf("cannot copy a directory, '%s', into itself, '%s'", src.Label, dst.Label)
 }
 
-// makeDirectory makes dst, or accepts a directory that is there. It never accepts a link to one.
-func (c *Copier) makeDirectory(ctx context.Context, src *file, dst Path) (dir *file, isNew bool, _ error) {
-	dir, err := dst.FS.Mkdir(ctx, dst, c.directoryMode(src)|0o700)
-	if err == nil {
-		c.copied(src, dst)
-		return dir, true, nil
+// open makes the directory at dst unless d.dst is known, and gets ready to fill it.
+func (d *directory) open(ctx context.Context, dst Path) (err error) {
+	if d.dst == nil {
+		if err := d.make(ctx, dst); err != nil {
+			return err
+		}
 	}
-	dir, statErr := dst.stat(ctx, false)
-	switch {
-	case statErr != nil:
-		return nil, false, failed("create directory", dst, err)
-	case !dir.info.IsDir():
-		return nil, false, fmt.Errorf("cannot overwrite non-directory '%s' with directory '%s'", dst.Label, src.Label)
+	if d.isNew {
+		d.copied(d.src, dst)
 	}
-	return dir, false, nil
+	if d.isImagined() {
+		d.inside, d.release = dst, func() {}
+		return nil
+	}
+	d.finishLater()
+	d.inside, d.release, err = dst.FS.confine(d.dst.Path)
+	return failed("open", dst, err)
 }
+
+// make makes dst, or accepts a directory that is there. It never accepts a link to one.
+func (d *directory) make(ctx context.Context, dst Path) (err error) {
+	if !d.DryRun {
+		if d.dst, err = dst.FS.Mkdir(ctx, dst, d.directoryMode(d.src)|0o700); err == nil {
+			d.isNew = true
+			return nil
+		}
+	}
+	var statErr error
+	switch d.dst, statErr = dst.stat(ctx, false); {
+	case d.DryRun && errors.Is(statErr, fs.ErrNotExist):
+		d.dst, d.isNew = &file{Path: dst}, true
+	case statErr != nil:
+		return failed("create directory", dst, cmp.Or(err, statErr))
+	case !d.dst.info.IsDir():
+		return fmt.Errorf("cannot overwrite non-directory '%s' with directory '%s'", dst.Label, d.src.Label)
+	}
+	return nil
+}
+
+// isImagined reports whether dst is a directory that a dry run would have made. It has no attributes.
+func (d *directory) isImagined() bool { return d.DryRun && d.isNew }
 
 // finishLater notes d for finishDirectory, if that has anything to do.
 func (d *directory) finishLater() {
-	if d.Preserve || d.isNew && d.directoryMode(d.src)&0o700 != 0o700 {
+	if !d.DryRun && (d.Preserve || d.isNew && d.directoryMode(d.src)&0o700 != 0o700) {
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		d.unfinished[d.depth] = append(d.unfinished[d.depth], d)
@@ -135,30 +171,49 @@ func (d *directory) finishLater() {
 
 // finishDirectory takes back the rights that filling the directory needed.
 func (t *tree) finishDirectory(ctx context.Context, d *directory) {
-	if t.Preserve {
-		t.report(ctx, t.preserve(ctx, d.src, d.dst, nil))
-	} else {
+	switch {
+	case !t.Preserve:
 		t.report(ctx, set(ctx, d.dst, change{mode: withPermissions(d.dst, t.directoryMode(d.src))}))
+	case !t.Update || !d.isUpToDate():
+		t.report(ctx, t.preserve(ctx, d.src, d.dst, nil))
 	}
+}
+
+// isUpToDate reports whether an earlier copy has finished the directory, and this one has changed nothing in it.
+func (d *directory) isUpToDate() bool {
+	src, dst := d.src.info, d.dst.info
+	return !d.isNew && !d.changed.Load() && dst.Mode().Perm() == src.Mode().Perm() && dst.ModTime().Equal(src.ModTime())
 }
 
 func (c *Copier) directoryMode(src *file) fs.FileMode {
 	return src.info.Mode() & (fs.ModePerm | fs.ModeSticky) &^ c.Umask
 }
 
+func (d *directory) listed(ctx context.Context, sources []fs.DirEntry) {
+	var entries listing
+	if !d.isNew {
+		entries = listTarget(ctx, &file{d.inside, d.dst.info}, len(sources))
+		others := maps.Clone(entries)
+		for _, src := range sources {
+			delete(others, src.Name()) // A tree can hold the name of a temporary file like any other.
+		}
+		d.changed.Store(d.removeLeftovers(ctx, d.inside, others))
+	}
+	d.entries.Store(&entries)
+}
+
 func (d *directory) enter(ctx context.Context, src *file) (visitor, error) {
 	dst := d.dst.child(src.Base)
-	if src.is(d.top) {
+	if d.top != nil && src.is(d.top) {
 		return nil, intoItself(src, dst)
 	}
 	sub := &directory{tree: d.tree, src: src, depth: d.depth + 1}
-	var err error
-	if sub.dst, sub.isNew, err = d.makeDirectory(ctx, src, dst); err == nil {
-		sub.finishLater()
-		sub.inside, sub.release, err = dst.FS.confine(sub.dst.Path)
-		err = failed("open", dst, err)
+	if old := d.entries.Load().find(dst); old != nil && old.info.IsDir() {
+		sub.dst = old
+	} else {
+		d.changed.Store(true)
 	}
-	if err != nil {
+	if err := sub.open(ctx, dst); err != nil {
 		d.report(ctx, err)
 		return nil, nil //nolint:nilnil // The walk goes on without this directory.
 	}
@@ -167,27 +222,38 @@ func (d *directory) enter(ctx context.Context, src *file) (visitor, error) {
 
 func (d *directory) visit(ctx context.Context, src *file) {
 	if inode := src.inode(); d.HardLinks && inode.links > 1 {
+		listed := d.entries.Load().find(d.dst.child(src.Base))
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		d.linked[inode.id] = append(d.linked[inode.id], hardLink{src, d})
+		d.linked[inode.id] = append(d.linked[inode.id], hardLink{src, d, listed})
 		return
 	}
 	dst := d.inside.child(src.Base)
-	old, err := d.existing(ctx, dst)
+	old, err := d.existing(ctx, src, dst, d.entries.Load().find(dst))
 	if err == nil {
 		err = d.copyLeaf(ctx, src, dst, old)
 	}
 	d.report(ctx, err)
 }
 
-func (d *directory) visited() { d.release() }
-
-// existing returns what is at dst, an entry of d, or nil.
-func (d *directory) existing(ctx context.Context, dst Path) (old *file, err error) {
-	if !d.isNew {
-		old, err = existing(ctx, dst)
+func (d *directory) visited() {
+	d.release()
+	subdirectories := listing{}
+	for name, entry := range *d.entries.Load() {
+		if entry.IsDir() {
+			subdirectories[name] = entry
+		}
 	}
-	return old, err
+	d.entries.Store(&subdirectories)
+}
+
+// existing returns what is at dst, an entry of d, or nil. It relies on the listed file only if that is to stay.
+func (d *directory) existing(ctx context.Context, src *file, dst Path, listed *file) (old *file, err error) {
+	if d.isNew || d.skips(src, listed) {
+		return listed, nil
+	}
+	d.changed.Store(true)
+	return existing(ctx, dst)
 }
 
 // copyLinked copies the first name of a file, and links its other names to that copy.
@@ -198,13 +264,13 @@ func (t *tree) copyLinked(ctx context.Context, names []hardLink) {
 	var first *Path
 	for _, name := range names {
 		dst := name.dir.dst.child(name.src.Base)
-		old, err := name.dir.existing(ctx, dst)
+		old, err := name.dir.existing(ctx, name.src, dst, name.listed)
 		switch {
 		case ctx.Err() != nil:
 			return
 		case err != nil:
 		case first != nil && (old == nil || isReplaced(old)):
-			err = t.put(name.src, dst, old, func() error { return makeHardLink(ctx, *first, dst) })
+			err = t.put(ctx, name.src, dst, old, func() error { return makeHardLink(ctx, *first, dst) })
 		default:
 			err = t.copyLeaf(ctx, name.src, dst, old)
 			if err == nil && (old == nil || !t.NoClobber && isReplaced(old)) {

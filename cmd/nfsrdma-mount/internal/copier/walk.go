@@ -21,6 +21,8 @@ const (
 
 // A visitor does the work of a walk in one directory. Its methods are called concurrently.
 type visitor interface {
+	// listed is called first, with the entries of the directory.
+	listed(ctx context.Context, entries []fs.DirEntry)
 	// visit is called for each entry that is not a directory.
 	visit(ctx context.Context, f *file)
 	// visited is called once, when the last call of visit has returned. Calls of enter can still follow.
@@ -131,6 +133,7 @@ func (w *walker) handOutFiles(ctx context.Context, dir *file, v visitor) (subdir
 	} else if err != nil {
 		w.report(failed("read directory", dir.Path, err))
 	}
+	v.listed(ctx, entries)
 	seen := make(map[string]bool, len(entries))
 	for _, entry := range entries {
 		if w.ended(ctx) {

@@ -122,7 +122,7 @@ func timeCopy(ctx context.Context, c copier.Copier, src, dst copier.Path) (time.
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	c.Recursive, c.OnError = true, stop
-	target, err := copier.NewTarget(ctx, dst, 1)
+	target, err := copier.NewTarget(ctx, dst, []string{src.Label})
 	if err != nil {
 		return 0, err
 	}

@@ -6,3 +6,5 @@ import (
 )
 
 func accessTime(st *syscall.Stat_t) time.Time { return time.Unix(st.Atim.Unix()) }
+
+func changeTime(st *syscall.Stat_t) time.Time { return time.Unix(st.Ctim.Unix()) }
