@@ -12,8 +12,8 @@ import (
 	"sync/atomic"
 	"syscall"
 
-	"github.com/nfsrdma/nfsrdma/cmd/nfsrdma-mount/internal/copier"
 	"github.com/nfsrdma/nfsrdma/cmd/nfsrdma-mount/internal/display"
+	"github.com/nfsrdma/nfsrdma/cmd/nfsrdma-mount/internal/fileops"
 )
 
 // A console is standard output and standard error. Its methods may be called concurrently.
@@ -40,7 +40,7 @@ func (o output) Write(p []byte) (int, error) {
 	if errors.Is(err, syscall.EPIPE) {
 		o.stop(signalError(syscall.SIGPIPE))
 	} else if err != nil {
-		o.stop(fmt.Errorf("cannot write to standard output: %w", copier.Reason(err)))
+		o.stop(fmt.Errorf("cannot write to standard output: %w", fileops.Reason(err)))
 	}
 	return n, err
 }
@@ -97,7 +97,7 @@ func (h logHandler) Handle(_ context.Context, record slog.Record) error {
 // report prints an error and makes the exit status 1. The command may go on.
 func (c *console) report(err error) {
 	c.failures.Add(1)
-	if errors.Is(err, copier.ErrClosedPipe) {
+	if errors.Is(err, fileops.ErrClosedPipe) {
 		c.stdout.stop(signalError(syscall.SIGPIPE))
 		return
 	}

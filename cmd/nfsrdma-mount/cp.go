@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/nfsrdma/nfsrdma/cmd/nfsrdma-mount/internal/copier"
 	"github.com/nfsrdma/nfsrdma/cmd/nfsrdma-mount/internal/display"
+	"github.com/nfsrdma/nfsrdma/cmd/nfsrdma-mount/internal/fileops"
 )
 
 // umask can be read only by setting it, so it is read once, before any file is made.
@@ -24,7 +24,7 @@ var umask = sync.OnceValue(func() fs.FileMode {
 })
 
 func (a *app) cpCommand() *cobra.Command {
-	c := copier.Copier{OnStart: a.progress.Start, OnBytes: a.progress.Add, OnError: a.report}
+	c := fileops.Copier{OnStart: a.progress.Start, OnBytes: a.progress.Add, OnError: a.report}
 	var archive, verbose bool
 	cmd := &cobra.Command{
 		Use:   "cp SOURCE... TARGET",
@@ -37,8 +37,8 @@ func (a *app) cpCommand() *cobra.Command {
 			"  tar -c data | " + program + " cp - server:/export/data.tar",
 		Args: operands(2, math.MaxInt),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if c.Jobs < 1 || c.Jobs > copier.MaxJobs {
-				return usageError(cmd, fmt.Errorf("--jobs must be from 1 to %d, not %d", copier.MaxJobs, c.Jobs))
+			if c.Jobs < 1 || c.Jobs > fileops.MaxJobs {
+				return usageError(cmd, fmt.Errorf("--jobs must be from 1 to %d, not %d", fileops.MaxJobs, c.Jobs))
 			}
 			if archive {
 				c.Recursive, c.Preserve, c.HardLinks = true, true, true
@@ -68,15 +68,15 @@ func (a *app) cpCommand() *cobra.Command {
 	flags.BoolVar(&c.Verify, "verify", false, "read back each file that is copied or skipped, and compare the bytes")
 	flags.BoolVar(&c.DryRun, "dry-run", false, "say what would be done, and change nothing")
 	flags.BoolVarP(&c.Force, "force", "f", false, "replace a file that cannot be opened for writing")
-	flags.IntVarP(&c.Jobs, "jobs", "j", copier.DefaultJobs, "copy up to `N` files of a tree at a time")
+	flags.IntVarP(&c.Jobs, "jobs", "j", fileops.DefaultJobs, "copy up to `N` files of a tree at a time")
 	flags.BoolVarP(&verbose, "verbose", "v", false, "name each file as it is done")
 	return cmd
 }
 
 // nameEachFile has c print what it does, to standard error if the data goes to standard output.
-func (a *app) nameEachFile(c *copier.Copier, target string) {
+func (a *app) nameEachFile(c *fileops.Copier, target string) {
 	out, copied, removed := io.Writer(a.stdout), "", "removed"
-	if target == copier.StreamName {
+	if target == fileops.StreamName {
 		out = a.stderr
 	}
 	if c.DryRun {
@@ -86,15 +86,15 @@ func (a *app) nameEachFile(c *copier.Copier, target string) {
 	c.OnRemoved = func(name string) { a.writeLine(out, fmt.Sprintf("%s '%s'", removed, name)) }
 }
 
-func (a *app) copy(ctx context.Context, c *copier.Copier, sources []string, last string, stdin io.Reader) error {
-	withOperand := func(operand string, stream copier.Path, use func(copier.Path) error) error {
-		if operand == copier.StreamName {
+func (a *app) copy(ctx context.Context, c *fileops.Copier, sources []string, last string, stdin io.Reader) error {
+	withOperand := func(operand string, stream fileops.Path, use func(fileops.Path) error) error {
+		if operand == fileops.StreamName {
 			return use(stream)
 		}
 		return a.withPath(ctx, operand, use)
 	}
-	return withOperand(last, copier.Output(a.stdout), func(dst copier.Path) error {
-		target, err := copier.NewTarget(ctx, dst, sources)
+	return withOperand(last, fileops.Output(a.stdout), func(dst fileops.Path) error {
+		target, err := fileops.NewTarget(ctx, dst, sources)
 		if err != nil {
 			return err
 		}
@@ -102,7 +102,7 @@ func (a *app) copy(ctx context.Context, c *copier.Copier, sources []string, last
 			if c.Stopped() {
 				return nil
 			}
-			return withOperand(source, copier.Input(stdin, 0o666&^c.Umask), func(src copier.Path) error {
+			return withOperand(source, fileops.Input(stdin, 0o666&^c.Umask), func(src fileops.Path) error {
 				c.Copy(ctx, src, target)
 				return nil
 			})
@@ -111,7 +111,7 @@ func (a *app) copy(ctx context.Context, c *copier.Copier, sources []string, last
 	})
 }
 
-func summary(c *copier.Copier, failures int64, took time.Duration) string {
+func summary(c *fileops.Copier, failures int64, took time.Duration) string {
 	t, files := c.Totals(), "files"
 	if t.Copied == 1 {
 		files = "file"

@@ -12,9 +12,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nfsrdma/nfsrdma"
-	"github.com/nfsrdma/nfsrdma/cmd/nfsrdma-mount/internal/copier"
 	"github.com/nfsrdma/nfsrdma/cmd/nfsrdma-mount/internal/demo"
 	"github.com/nfsrdma/nfsrdma/cmd/nfsrdma-mount/internal/display"
+	"github.com/nfsrdma/nfsrdma/cmd/nfsrdma-mount/internal/fileops"
 	"github.com/nfsrdma/nfsrdma/reg"
 )
 
@@ -60,7 +60,7 @@ func (a *app) roundTrips(ctx context.Context, d *demo.Demo) ([]demo.Result, erro
 	if a.options.MemReg != reg.Auto {
 		modes = []reg.Mode{a.options.MemReg}
 	}
-	c := copier.Copier{OnStart: a.progress.Start, OnBytes: a.progress.Add}
+	c := fileops.Copier{OnStart: a.progress.Start, OnBytes: a.progress.Add}
 	defer a.progress.End()
 	var results []demo.Result
 	for _, mode := range modes {

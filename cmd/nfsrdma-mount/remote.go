@@ -12,7 +12,7 @@ import (
 	"sync"
 
 	"github.com/nfsrdma/nfsrdma"
-	"github.com/nfsrdma/nfsrdma/cmd/nfsrdma-mount/internal/copier"
+	"github.com/nfsrdma/nfsrdma/cmd/nfsrdma-mount/internal/fileops"
 	"github.com/nfsrdma/nfsrdma/internal/wire/location"
 	"github.com/nfsrdma/nfsrdma/nfs"
 )
@@ -72,25 +72,25 @@ func (f remoteFile) isLink(ctx context.Context) bool {
 }
 
 // withPath is withRemote for an operand that may also be a local path.
-func (a *app) withPath(ctx context.Context, operand string, use func(copier.Path) error) error {
+func (a *app) withPath(ctx context.Context, operand string, use func(fileops.Path) error) error {
 	if !location.IsRemote(operand) {
-		return use(copier.Local(operand))
+		return use(fileops.Local(operand))
 	}
 	e, err := a.endpoint(operand)
 	if err != nil {
 		return err
 	}
-	pathOf := func(f remoteFile) copier.Path {
-		return copier.Path{
-			FS: copier.Remote(f.client, e.address()), Name: f.name, Label: operand, Base: path.Base(e.source.Path),
+	pathOf := func(f remoteFile) fileops.Path {
+		return fileops.Path{
+			FS: fileops.Remote(f.client, e.address()), Name: f.name, Label: operand, Base: path.Base(e.source.Path),
 		}
 	}
 	return a.withRemote(ctx, operand, func(remote remoteOperand) error {
 		p := pathOf(remote.remoteFile)
-		p.Follow = func() (copier.Path, error) {
+		p.Follow = func() (fileops.Path, error) {
 			end, err := remote.follow()
 			if err != nil {
-				return copier.Path{}, err
+				return fileops.Path{}, err
 			}
 			return pathOf(end), nil
 		}
@@ -123,5 +123,5 @@ func (e endpoint) address() string {
 
 // cannot returns an error in the form that coreutils uses: "cannot VERB 'OPERAND': REASON".
 func cannot(verb, operand string, err error) error {
-	return fmt.Errorf("cannot %s '%s': %w", verb, operand, copier.Reason(err))
+	return fmt.Errorf("cannot %s '%s': %w", verb, operand, fileops.Reason(err))
 }

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/nfsrdma/nfsrdma"
-	"github.com/nfsrdma/nfsrdma/cmd/nfsrdma-mount/internal/copier"
 	"github.com/nfsrdma/nfsrdma/cmd/nfsrdma-mount/internal/embedded"
+	"github.com/nfsrdma/nfsrdma/cmd/nfsrdma-mount/internal/fileops"
 	"github.com/nfsrdma/nfsrdma/nfs"
 	"github.com/nfsrdma/nfsrdma/sim/server"
 	"github.com/nfsrdma/nfsrdma/xprt"
@@ -68,7 +68,7 @@ func (d *Demo) Size() (files int, bytes int64) { return d.original.files, d.orig
 func (d *Demo) Close() error { return os.RemoveAll(d.sample) }
 
 // RoundTrip copies with c to a new server and back. It sets the ports in options, and c's Recursive and OnError.
-func (d *Demo) RoundTrip(ctx context.Context, c copier.Copier, options nfsrdma.Options) (result Result, err error) {
+func (d *Demo) RoundTrip(ctx context.Context, c fileops.Copier, options nfsrdma.Options) (result Result, err error) {
 	// The memory of the previous round trip's server must be freed first, or two servers' data would be held at once.
 	runtime.GC()
 	s, err := embedded.Start(embedded.Config{Host: loopback, MaxBytes: d.maxBytes})
@@ -86,8 +86,8 @@ func (d *Demo) RoundTrip(ctx context.Context, c copier.Copier, options nfsrdma.O
 	}
 	defer finish(&err, client.Close)
 
-	remote := copier.Path{FS: copier.Remote(client, loopback), Name: "demo", Label: export + "/demo"}
-	if result.Out, err = timeCopy(ctx, c, copier.Local(d.original.top), remote); err != nil {
+	remote := fileops.Path{FS: fileops.Remote(client, loopback), Name: "demo", Label: export + "/demo"}
+	if result.Out, err = timeCopy(ctx, c, fileops.Local(d.original.top), remote); err != nil {
 		return Result{}, err
 	}
 	if result.Back, err = d.copyBack(ctx, c, remote); err != nil {
@@ -100,14 +100,14 @@ func (d *Demo) RoundTrip(ctx context.Context, c copier.Copier, options nfsrdma.O
 
 // copyBack copies remote to a temporary directory and compares it with the original. The directory is made only now,
 // because it might lie inside the original and would have been copied with it.
-func (d *Demo) copyBack(ctx context.Context, c copier.Copier, remote copier.Path) (took time.Duration, err error) {
+func (d *Demo) copyBack(ctx context.Context, c fileops.Copier, remote fileops.Path) (took time.Duration, err error) {
 	dir, err := os.MkdirTemp("", "nfsrdma-demo-")
 	if err != nil {
 		return 0, err
 	}
 	defer finish(&err, func() error { return removeAll(dir) })
 	back := filepath.Join(dir, "demo")
-	if took, err = timeCopy(ctx, c, remote, copier.Local(back)); err != nil {
+	if took, err = timeCopy(ctx, c, remote, fileops.Local(back)); err != nil {
 		return 0, err
 	}
 	copied, err := newInventory(ctx, back, d.maxBytes)
@@ -118,11 +118,11 @@ func (d *Demo) copyBack(ctx context.Context, c copier.Copier, remote copier.Path
 }
 
 // timeCopy copies src to dst recursively and returns how long that took. It stops at the first error.
-func timeCopy(ctx context.Context, c copier.Copier, src, dst copier.Path) (time.Duration, error) {
+func timeCopy(ctx context.Context, c fileops.Copier, src, dst fileops.Path) (time.Duration, error) {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	c.Recursive, c.OnError = true, stop
-	target, err := copier.NewTarget(ctx, dst, []string{src.Label})
+	target, err := fileops.NewTarget(ctx, dst, []string{src.Label})
 	if err != nil {
 		return 0, err
 	}

@@ -1,4 +1,4 @@
-package copier
+package fileops
 
 import (
 	"bytes"
@@ -107,18 +107,18 @@ func fill(r io.Reader, buf []byte) (data []byte, err error) {
 func (c *Copier) transferLarge(w io.Writer, r io.Reader, src *file) (err error) {
 	temp, isTemp := w.(tempFile)
 	seeker, canSeek := r.(io.ReadSeeker)
-	sparse, hasHole := isTemp && canSeek && src.mayHaveHoles(), false
-	if sparse {
-		if hasHole, err = showsHole(seeker, src.info.Size()); err != nil {
+	hole := int64(-1)
+	if isTemp && canSeek && src.mayHaveHoles() {
+		if hole, err = firstHole(seeker); err != nil {
 			return err
 		}
 	}
-	if !hasHole {
+	if hole < 0 || hole >= src.info.Size() {
 		if done, err := c.copyOnServer(w, r, src); done {
 			return err
 		}
 	}
-	if sparse {
+	if hole >= 0 {
 		return c.transferSparse(temp, seeker)
 	}
 	return c.transfer(w, r)

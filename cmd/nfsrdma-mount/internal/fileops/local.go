@@ -1,4 +1,4 @@
-package copier
+package fileops
 
 import (
 	"context"
@@ -216,7 +216,7 @@ func (f localFile) Close() error {
 func (local) inode(info fs.FileInfo) inode {
 	st, ok := info.Sys().(*syscall.Stat_t)
 	if !ok {
-		panic("copier: a local file has no stat structure")
+		panic("fileops: a local file has no stat structure")
 	}
 	return inode{
 		id:    identity{device: uint64(st.Dev), file: st.Ino},

@@ -1,4 +1,4 @@
-package copier
+package fileops
 
 import (
 	"context"
@@ -129,7 +129,6 @@ func (w *walker) handOutFiles(ctx context.Context, dir *file, v visitor) (subdir
 	entries, err := dir.FS.ReadDir(ctx, dir)
 	if errors.Is(err, syscall.ENAMETOOLONG) { // Long names would otherwise keep an endless tree short of maxDepth.
 		w.end(fmt.Errorf("%w: %w", errTooDeep, Reason(err)))
-		return nil
 	} else if err != nil {
 		w.report(failed("read directory", dir.Path, err))
 	}

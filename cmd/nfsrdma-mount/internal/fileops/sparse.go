@@ -1,4 +1,4 @@
-package copier
+package fileops
 
 import (
 	"bytes"
@@ -106,9 +106,13 @@ func nextData(r io.Seeker, offset int64) (start, end int64, err error) {
 	return start, max(end, start+1), err
 }
 
-// showsHole reports whether r can point out a hole below size. It leaves r at its start.
-func showsHole(r io.Seeker, size int64) (bool, error) {
+// firstHole returns the offset of the first hole of r, or of its end, and leaves r at its start. It returns -1 if the
+// file system of r cannot tell.
+func firstHole(r io.Seeker) (int64, error) {
 	hole, err := r.Seek(0, nfs.SeekHole)
-	_, rewindErr := r.Seek(0, io.SeekStart)
-	return err == nil && hole < size, rewindErr
+	if err != nil {
+		hole = -1
+	}
+	_, err = r.Seek(0, io.SeekStart)
+	return hole, err
 }

@@ -1,4 +1,4 @@
-package copier
+package fileops
 
 import (
 	"context"
@@ -285,7 +285,7 @@ func clamp(t time.Time) time.Time {
 func attrOf(info fs.FileInfo) *nfs.Attr {
 	attr, ok := info.Sys().(*nfs.Attr)
 	if !ok {
-		panic("copier: a remote file has no attributes")
+		panic("fileops: a remote file has no attributes")
 	}
 	return attr
 }
