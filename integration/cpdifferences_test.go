@@ -92,8 +92,12 @@ var cpDifferences = []struct {
 		"[MOUNT opens it](options.md#paths-on-the-server), as it would for a mount", nil,
 	},
 	{
-		"`-p` and `-a` keep no ACLs or extended attributes, and holes are filled",
+		"`-p` and `-a` keep no ACLs or extended attributes",
 		"NFSv3 itself has no calls for them, and `cp` does the same in every version", nil,
+	},
+	{
+		"`-u` also copies a file of another size that is no newer",
+		"A target that another program left partial is newer than its source", nil,
 	},
 }
 

@@ -275,3 +275,36 @@ func TestSignalRemovesTheTemporaryFileFromTheServer(t *testing.T) {
 	assert.Equal(t, outcome{status: 130}, <-done)
 	assert.Equal(t, ".\n..\n", r.must("ls", "-a", export))
 }
+
+func TestCpToAFullTargetEndsWithOneMessage(t *testing.T) {
+	r := newRig(t)
+	require.NoError(t, os.Mkdir("tree", 0o755))
+	data := bytes.Repeat([]byte("x"), 200<<10)
+	for i := range 300 {
+		require.NoError(t, os.WriteFile(fmt.Sprint("tree/", i), data, 0o644))
+	}
+	r.run("cp", "-r", "tree", "missing", export).assertFails(t, "no space left")
+	assert.NotContains(t, r.must("ls", "-a", export+"/tree"), ".nfsrdma")
+}
+
+func TestCpTakesADashForStandardInputAndOutput(t *testing.T) {
+	r := newRig(t)
+	data := strings.Repeat("piped", 300_000)
+	require.NoError(t, os.WriteFile("-", []byte("skipped"+data), 0o644))
+	input, err := os.Open("-")
+	require.NoError(t, err)
+	_, err = input.Seek(int64(len("skipped")), io.SeekStart)
+	require.NoError(t, err)
+	saved := os.Stdin
+	os.Stdin = input
+	defer func() { os.Stdin = saved; _ = input.Close() }()
+
+	r.run("cp", "-", export).assertFails(t, "name the target file")
+	r.run("cp", "--verify", "-", export+"/piped").assertFails(t, "cannot be read back")
+	r.must("cp", "-", export+"/piped")
+	r.must("cp", "./-", export)
+	o := r.run("cp", "-v", export+"/piped", export+"/-", "-")
+	assert.True(t, o.stdout == data+"skipped"+data, "standard output holds only the data")
+	assert.Equal(t, 2, strings.Count(o.stderr, "-> '-'\n"))
+	r.run("cp", "-r", export, "-").assertFails(t, "cannot write directory")
+}

@@ -265,11 +265,18 @@ func (protected) OpenForWriting(context.Context, *file, int) (io.WriteCloser, er
 	return nil, syscall.EACCES
 }
 
+func protectedTarget(t *testing.T, name string) *Target {
+	t.Helper()
+	target, err := NewTarget(t.Context(), Path{FS: protected{}, Name: name}, []string{"src"})
+	require.NoError(t, err)
+	return target
+}
+
 func TestWriteProtectedTargetNeedsForce(t *testing.T) {
 	inFiles(t, "src", "dst")
 	var reported error
 	c := Copier{OnError: func(err error) { reported = err }}
-	target := &Target{path: Path{FS: protected{}, Name: "dst"}}
+	target := protectedTarget(t, "dst")
 	c.Copy(t.Context(), Local("src"), target)
 	require.ErrorIs(t, reported, fs.ErrPermission)
 	assert.Equal(t, "dst", content(t, "dst"))
@@ -282,7 +289,7 @@ func TestForceReplacesALinkAndNotTheProtectedFileBehindIt(t *testing.T) {
 	inFiles(t, "src", "kept")
 	require.NoError(t, os.Symlink("kept", "link"))
 	c := Copier{Force: true, OnError: func(err error) { t.Error(err) }}
-	c.Copy(t.Context(), Local("src"), &Target{path: Path{FS: protected{}, Name: "link"}})
+	c.Copy(t.Context(), Local("src"), protectedTarget(t, "link"))
 	assert.Equal(t, "src", content(t, "link"))
 	assert.Equal(t, "kept", content(t, "kept"))
 }
@@ -291,7 +298,7 @@ func TestArchiveReplacesAProtectedTargetThatHasAnotherName(t *testing.T) {
 	inFiles(t, "src", "dst")
 	require.NoError(t, os.Link("dst", "other"))
 	c := Copier{HardLinks: true, OnError: func(err error) { t.Error(err) }}
-	c.Copy(t.Context(), Local("src"), &Target{path: Path{FS: protected{}, Name: "dst"}})
+	c.Copy(t.Context(), Local("src"), protectedTarget(t, "dst"))
 	assert.Equal(t, "src", content(t, "dst"))
 	assert.Equal(t, "dst", content(t, "other"))
 }

@@ -42,11 +42,17 @@ func onServer(h *harness.Harness, name string) Path {
 	return Path{FS: Remote(h.Client(), "server"), Name: name, Label: name, Base: path.Base(name)}
 }
 
-// countCalls returns the calls that the server runs during do.
+// countCalls returns the calls of version 3, or the operations of version 4, that the server runs during do.
 func countCalls(h *harness.Harness, do func()) map[string]int {
-	before, calls := h.Server.Stats().NFS, map[string]int{}
+	counts := func() map[string]uint64 {
+		if h.Client().Version() == nfs.Version3 {
+			return h.Server.Stats().NFS
+		}
+		return h.Server.Stats().Operations
+	}
+	before, calls := counts(), map[string]int{}
 	do()
-	for name, n := range h.Server.Stats().NFS {
+	for name, n := range counts() {
 		if n > before[name] {
 			calls[name] = int(n - before[name])
 		}

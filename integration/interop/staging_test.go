@@ -1,0 +1,107 @@
+//go:build interop
+
+package interop
+
+import (
+	"bufio"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/nfsrdma/nfsrdma/integration/internal/fixture"
+	"github.com/nfsrdma/nfsrdma/integration/internal/lab"
+)
+
+// killAfterFirstFile sends SIGKILL to a cp -v once it has finished a Go file.
+func killAfterFirstFile(t *testing.T, args ...string) {
+	cmd := exec.CommandContext(fixture.Context(t), fixture.Command(t), args...)
+	out, err := cmd.StdoutPipe()
+	require.NoError(t, err)
+	require.NoError(t, cmd.Start())
+	for lines := bufio.NewScanner(out); lines.Scan(); {
+		if strings.HasSuffix(lines.Text(), ".go'") {
+			break
+		}
+	}
+	require.NoError(t, cmd.Process.Kill())
+	require.EqualError(t, cmd.Wait(), "signal: killed")
+}
+
+func TestKilledCopyToLinuxIsFinishedAndVerified(t *testing.T) {
+	tree := fixture.SourceTree(t, "encoding")
+	require.NoError(t, os.WriteFile(filepath.Join(tree, "0large"), fixture.Data(0, 16*fixture.MiB), 0o644))
+	want := fixture.Sums(t, tree)
+	for _, version := range []string{"3", "4.2"} {
+		t.Run(version, func(t *testing.T) {
+			linux := lab.Open(t)
+			dir := linux.TempDir(lab.Mem)
+			cp := func(flags ...string) []string {
+				return append([]string{"cp", "-a", "-o", "vers=" + version, tree, linux.Source(dir)}, flags...)
+			}
+			// traced returns the calls of a copy, one on each line.
+			traced := func(flags ...string) string {
+				name := filepath.Join(t.TempDir(), "trace")
+				fixture.Output(t, fixture.Command(t), cp(append(flags, "-o", "trace="+name)...)...)
+				calls, err := os.ReadFile(name)
+				require.NoError(t, err)
+				return string(calls)
+			}
+			killAfterFirstFile(t, cp("-v")...)
+			require.NotEmpty(t, linux.Run("find "+dir+" -name '.nfsrdma-*'"), "the kill must leave temporary files")
+			finished, err := strconv.Atoi(linux.Run("find " + dir + " -type f ! -name '.nfsrdma-*' | wc -l"))
+			require.NoError(t, err)
+			require.Positive(t, finished)
+
+			calls := traced("-u", "--verify")
+			assert.Equal(t, want, linux.Sums(dir+"/tree"), "all files, and no temporary one")
+			assert.Equal(t, len(want)-finished, strings.Count(calls, "RENAME"), "only what was missing is sent")
+
+			calls = traced("-u")
+			assert.NotContains(t, calls, "WRITE")
+			perFile := float64(strings.Count(calls, "\n")) / float64(len(want))
+			t.Logf("%d of %d files were there after the kill; an update takes %.2f calls a file", finished, len(want), perFile)
+			assert.LessOrEqual(t, perFile, 0.3)
+
+			linux.Run("printf '\\377' | dd of=" + dir + "/tree/hex/hex.go bs=1 seek=100 conv=notrunc 2>/dev/null")
+			assert.Contains(t, fixture.Refusal(t, cp("-u", "--verify")...), "/tree/hex/hex.go' differs")
+		})
+	}
+}
+
+//nolint:misspell // The program that changes the exports has that name.
+func TestCopyToAFullOrReadOnlyExportOfLinuxGetsOneLine(t *testing.T) {
+	linux, tree := lab.Open(t), fixture.SourceTree(t, "encoding")
+	top := linux.TempDir("/tmp")
+	t.Cleanup(func() { linux.Run("exportfs -r; exportfs -f; umount -l " + top + "/*") })
+	linux.Run("cd " + top + ` && mkdir full readonly && mount -t tmpfs -o size=256k tmp full && mount -t tmpfs tmp readonly &&
+		mkdir readonly/tree && touch readonly/tree/encoding.go &&
+		exportfs -o rw,insecure,no_root_squash,no_subtree_check,fsid=201 "*:$PWD/full" &&
+		exportfs -o ro,insecure,no_root_squash,no_subtree_check,fsid=202 "*:$PWD/readonly"`)
+	for _, options := range []string{"vers=3", "vers=4.2"} {
+		assert.Contains(t, fixture.Refusal(t, "cp", "-a", "-o", options, tree, linux.Source(top+"/full")), "no space left")
+		assert.Empty(t, linux.Run("find "+top+"/full -name '.nfsrdma-*'; rm -r "+top+"/full/tree"))
+		assert.Contains(t, fixture.Refusal(t, "cp", "-a", "-o", options, tree, linux.Source(top+"/readonly")), "read-only")
+	}
+}
+
+func TestHolesSurviveACopyToLinuxAndBack(t *testing.T) {
+	linux := lab.Open(t)
+	dir := linux.TempDir(lab.Mem)
+	linux.Run("cd " + dir + " && echo data | dd of=sparse bs=1 seek=3000000 2>/dev/null && truncate -s 6000000 sparse")
+	for _, options := range []string{"vers=3", "vers=4.2"} {
+		local := filepath.Join(t.TempDir(), "sparse")
+		for _, operands := range [][]string{
+			{linux.Source(dir + "/sparse"), local}, {local, linux.Source(dir + "/back")},
+			{linux.Source(dir + "/back"), linux.Source(dir + "/within")},
+		} {
+			fixture.Output(t, fixture.Command(t), append([]string{"cp", "-o", options}, operands...)...)
+		}
+		assert.Equal(t, "8 8", linux.Run("cd "+dir+" && cmp sparse within && echo $(stat -c %b back within)"), options)
+	}
+}
