@@ -40,12 +40,16 @@ func TestWriterWithOpenFilesOutlivesTheServersState(t *testing.T) {
 		return func(h *harness.Harness) { h.Inject(fault, harness.Trigger{Procedure: operation}) }
 	}
 	for name, lose := range map[string]func(*harness.Harness){
-		"a reboot between calls":            func(h *harness.Harness) { h.Server.Reboot() },
-		"a reboot at a WRITE":               at(harness.Reboot(), "WRITE"),
-		"a reboot at a COMMIT":              at(harness.Reboot(), "COMMIT"),
-		"a slow reboot":                     at(harness.SlowReboot(2*sessionGrace), "WRITE"),
-		"an expiry at a WRITE":              at(harness.ExpireLease(), "WRITE"),
-		"a silence that outlasts the lease": at(harness.SilenceNode(2*sessionLease), "WRITE"),
+		"a reboot between calls": func(h *harness.Harness) { h.Server.Reboot() },
+		"a reboot at a WRITE":    at(harness.Reboot(), "WRITE"),
+		"a reboot at a COMMIT":   at(harness.Reboot(), "COMMIT"),
+		"a slow reboot":          at(harness.SlowReboot(2*sessionGrace), "WRITE"),
+		"an expiry at a WRITE":   at(harness.ExpireLease(), "WRITE"),
+		"a silence that outlasts the lease": func(h *harness.Harness) {
+			at(harness.SilenceNode(2*sessionLease), "WRITE")(h)
+			// Left alone, the server keeps the state of a silent client until that is in another's way.
+			time.AfterFunc(3*sessionLease/2, func() { h.Server.ExpireLeases() })
+		},
 		"a reboot during the reclaim": func(h *harness.Harness) {
 			h.Inject(harness.Reboot(), harness.Trigger{Procedure: "OPEN", Skip: 1})
 			h.Server.Reboot()
