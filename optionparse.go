@@ -117,7 +117,7 @@ func unmatched(option string, sloppy bool) error {
 		return nil
 	}
 	err := optionError(option, errors.New("no such option"))
-	err.Hint = "docs/options.md lists them all"
+	err.Hint = "'nfsrdma-mount manual' lists them all"
 	if nearest != "" {
 		err.Hint = "did you mean " + nearest + "?"
 	}

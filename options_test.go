@@ -97,7 +97,7 @@ func TestBadOptionIsNamedWithTheReason(t *testing.T) {
 		`comment="a,sec=krb5`:        "quotation mark",
 		"X-mount.subdir=a":           "not supported",
 		"rszie=4096":                 `option "rszie=4096": no such option; did you mean rsize?`,
-		"frobnicate":                 "no such option; docs/options.md",
+		"frobnicate":                 "no such option; 'nfsrdma-mount manual'",
 		"=3":                         "no such option",
 		"port":                       "must be written port=N",
 		"port=":                      "must be written port=N",

@@ -38,8 +38,8 @@ func TestPublicAPI(t *testing.T) {
 	}
 	for command, report := range map[string]reflect.Type{
 		"bench": reflect.TypeFor[[]workload.Result](), "devices": reflect.TypeFor[[]deviceReport](), "ls": reflect.TypeFor[[]entry](),
-		"check": reflect.TypeFor[[]check.Result](),
-		"ping":  reflect.TypeFor[pingReport](), "stats": reflect.TypeFor[mountReport](), "version": reflect.TypeFor[version](),
+		"check": reflect.TypeFor[[]check.Result](), "df": reflect.TypeFor[[]usage](), "exports": reflect.TypeFor[[]exportReport](),
+		"ping": reflect.TypeFor[pingReport](), "stats": reflect.TypeFor[mountReport](), "version": reflect.TypeFor[version](),
 	} {
 		lines = append(lines, jsonFields(command+": json ", report)...)
 	}

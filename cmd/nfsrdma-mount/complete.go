@@ -11,6 +11,11 @@ import (
 // addCompletions teaches the scripts of cobra's completion command about mount points and mount options.
 func addCompletions(root *cobra.Command) {
 	root.ValidArgsFunction = completeDirectoryAt(1)
+	for _, cmd := range root.Commands() {
+		if _, operands, _ := strings.Cut(cmd.Use, " "); strings.HasPrefix(operands, "SERVER") && cmd.ValidArgsFunction == nil {
+			cmd.ValidArgsFunction = cobra.NoFileCompletions // No local name is of use to it.
+		}
+	}
 	_ = root.RegisterFlagCompletionFunc("options", completeOption) // It fails only for a flag that does not exist.
 }
 

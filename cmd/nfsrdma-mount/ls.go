@@ -2,12 +2,14 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"math"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 	"unicode/utf8"
 
@@ -20,11 +22,18 @@ import (
 // A lister is one run of ls.
 type lister struct {
 	*app
-	long, all, human bool
+	long, all, human, recursive, itself bool
 	// files holds the operands that are not directories. They come first, as in ls(1).
 	files       []entry
 	directories []listing
+	// headings says that each directory is named above its entries, and printed that a blank line must come first.
+	headings, printed bool
+	// reported collects what --json prints at the end.
+	reported []entry
 }
+
+// maxListDepth stops -R on a server that makes up directories without end.
+const maxListDepth = 256
 
 type listing struct {
 	operand string
@@ -61,13 +70,15 @@ func (a *app) lsCommand() *cobra.Command {
 			if ctx.Err() != nil {
 				return ctx.Err()
 			}
-			return l.print(len(args) > 1)
+			l.headings = len(args) > 1 || l.recursive
+			return l.print(ctx)
 		},
 	}
 	cmd.Flags().BoolVarP(&l.long, "long", "l", false, "show mode, links, owner, size and time")
 	cmd.Flags().BoolVarP(&l.all, "all", "a", false, "show names that start with a dot")
-	cmd.Flags().BoolVarP(&l.human, "human-readable", "h", false, "with -l, show sizes such as 1.5K and 234M")
-	cmd.Flags().Bool("help", false, "help for ls") // Cobra would otherwise add it with -h.
+	cmd.Flags().BoolVarP(&l.recursive, "recursive", "R", false, "list subdirectories too, but follow no links to them")
+	cmd.Flags().BoolVarP(&l.itself, "directory", "d", false, "list a directory itself, not what it holds")
+	addHumanFlag(cmd, &l.human, "with -l, show sizes such as 1.5K and 234M")
 	a.addJSONFlag(cmd)
 	return cmd
 }
@@ -78,26 +89,27 @@ func (l *lister) collect(ctx context.Context, remote remoteOperand, operand stri
 	if err != nil {
 		return cannot("access", operand, err)
 	}
-	if info.Mode().Type() == fs.ModeSymlink && !l.long {
-		if end, err := remote.follow(); err == nil {
-			if endInfo, err := end.client.Stat(ctx, end.name); err == nil && endInfo.IsDir() {
-				client, name, info = end.client, end.name, endInfo
-			}
+	isDir := info.IsDir()
+	if info.Mode().Type() == fs.ModeSymlink && !l.long && !l.itself {
+		if end, ok := remote.directory(ctx); ok {
+			client, name, isDir = end.client, end.name, true
 		}
 	}
-	if !info.IsDir() {
+	if !isDir || l.itself {
 		l.files = append(l.files, l.describe(ctx, client, name, entry{Name: operand}, info))
 		return nil
 	}
-	entries, err := l.readDir(ctx, client, name, operand, info)
-	if err != nil {
-		return cannot("read directory", operand, err)
+	dir := listing{operand: operand}
+	if !l.recursive { // A tree is read as it is printed.
+		if dir.entries, err = l.readDir(ctx, client, name, operand); err != nil {
+			return cannot("read directory", operand, err)
+		}
 	}
-	l.directories = append(l.directories, listing{operand, entries})
+	l.directories = append(l.directories, dir)
 	return nil
 }
 
-func (l *lister) readDir(ctx context.Context, c *nfs.Client, dir, operand string, self fs.FileInfo) ([]entry, error) {
+func (l *lister) readDir(ctx context.Context, c *nfs.Client, dir, operand string) ([]entry, error) {
 	found, err := c.ReadDir(ctx, dir)
 	if err != nil {
 		return nil, err
@@ -107,19 +119,20 @@ func (l *lister) readDir(ctx context.Context, c *nfs.Client, dir, operand string
 		entries = append(entries, l.describe(ctx, c, dir+"/"+name, entry{Directory: operand, Name: name}, info))
 	}
 	if l.all {
-		parent, err := c.Stat(ctx, dir+"/..")
-		if err != nil {
-			return nil, err
+		for _, dots := range []string{".", ".."} {
+			info, err := c.Stat(ctx, dir+"/"+dots)
+			if err != nil {
+				return nil, err
+			}
+			add(dots, info)
 		}
-		add(".", self)
-		add("..", parent)
 	}
 	for _, e := range found {
 		if !l.all && strings.HasPrefix(e.Name(), ".") {
 			continue
 		}
 		if !l.long && !l.json {
-			entries = append(entries, entry{Name: e.Name()})
+			entries = append(entries, entry{Name: e.Name(), Type: fileTypes[e.Type()].name})
 		} else if info, err := e.Info(); err != nil {
 			l.report(cannot("access", operand+"/"+e.Name(), err))
 		} else {
@@ -146,28 +159,73 @@ func (l *lister) describe(ctx context.Context, client *nfs.Client, name string, 
 	return e
 }
 
-func (l *lister) print(headings bool) error {
-	if l.json {
-		all := append([]entry{}, l.files...)
-		for _, dir := range l.directories {
-			all = append(all, dir.entries...)
-		}
-		return l.printJSON(all)
-	}
+func (l *lister) print(ctx context.Context) error {
 	l.printEntries(l.files)
-	for i, dir := range l.directories {
-		if i > 0 || len(l.files) > 0 {
-			l.printLine("")
+	l.printed = len(l.files) > 0
+	for _, dir := range l.directories {
+		if !l.recursive {
+			l.printDirectory(dir)
+			continue
 		}
-		if headings {
-			l.printLine("%s:", dir.operand)
+		err := l.withRemote(ctx, dir.operand, func(remote remoteOperand) error {
+			top, err := remote.follow()
+			if err != nil {
+				return cannot("read directory", dir.operand, err)
+			}
+			return l.printTree(ctx, top, dir.operand, 0)
+		})
+		if ctx.Err() != nil {
+			return ctx.Err()
+		} else if err != nil {
+			l.report(err)
 		}
-		l.printEntries(dir.entries)
+	}
+	if l.json {
+		return l.printJSON(append([]entry{}, l.reported...))
 	}
 	return nil
 }
 
+// printTree reads one directory at a time, because their order is fixed. It returns only an error that ends the tree.
+func (l *lister) printTree(ctx context.Context, dir remoteFile, label string, depth int) error {
+	entries, err := l.readDir(ctx, dir.client, dir.name, label)
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case depth > maxListDepth || errors.Is(err, syscall.ENAMETOOLONG):
+		return fmt.Errorf("giving up at '%s': the tree is too deep", label)
+	case err != nil:
+		l.report(cannot("read directory", label, err))
+		return nil
+	}
+	l.printDirectory(listing{label, entries})
+	for _, e := range entries {
+		if e.Type == fileTypes[fs.ModeDir].name && e.Name != "." && e.Name != ".." {
+			sub := remoteFile{dir.client, dir.name + "/" + e.Name}
+			if err := l.printTree(ctx, sub, strings.TrimRight(label, "/")+"/"+e.Name, depth+1); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (l *lister) printDirectory(dir listing) {
+	if l.printed && !l.json {
+		l.printLine("")
+	}
+	if l.headings && !l.json {
+		l.printLine("%s:", dir.operand)
+	}
+	l.printEntries(dir.entries)
+	l.printed = true
+}
+
 func (l *lister) printEntries(entries []entry) {
+	if l.json {
+		l.reported = append(l.reported, entries...)
+		return
+	}
 	var lines []string
 	if l.long {
 		lines = longLines(entries, time.Now(), l.human)

@@ -56,12 +56,12 @@ func TestSizesAreRoundedUpAsLsDoes(t *testing.T) {
 	}
 }
 
-func TestEveryCommandHasHelpAndOnlyLsTakesItsLetter(t *testing.T) {
+func TestEveryCommandHasHelpAndOnlyLsAndDfTakeItsLetter(t *testing.T) {
 	for _, cmd := range (&app{console: newConsole(io.Discard, io.Discard, nil)}).rootCommand().Commands() {
 		help := execute(t.Context(), cmd.Name(), "--help")
 		assert.Zero(t, help.status)
 		assert.Contains(t, help.stdout, "Usage:")
-		assert.Equal(t, cmd.Name() != "ls", help == execute(t.Context(), cmd.Name(), "-h"), cmd.Name())
+		assert.Equal(t, cmd.Name() != "ls" && cmd.Name() != "df", help == execute(t.Context(), cmd.Name(), "-h"), cmd.Name())
 	}
 }
 

@@ -110,6 +110,9 @@ func TestCompletionKnowsCommandsOptionsAndMountPoints(t *testing.T) {
 		"-o lookupcache=n":      "lookupcache=none\n",
 		export + " --foregroun": "--foreground\t",
 		export + " /m":          ":16\n", // Directories only.
+		"expo":                  "exports\t",
+		"rm --recur":            "--recursive\t",
+		"mv a":                  ":4\n", // No local files.
 		"stats /m":              ":16\n",
 	} {
 		o := execute(t.Context(), append([]string{"__complete"}, strings.Fields(line)...)...)
@@ -122,7 +125,7 @@ func TestManualHoldsTheHelp(t *testing.T) {
 	page := execute(t.Context(), "manual").stdout
 	for _, part := range []string{
 		".TH NFSRDMA-MOUNT 8\n", `\fB\-\-foreground\fR`, `.SS nfsrdma\-mount stats [DIR`, `\-\-mount\-port`,
-		"Locks are local", `\fBallow_other\fR`,
+		`.SS nfsrdma\-mount rm SERVER`, `\-\-parents`, "showmount", "Locks are local", `\fBallow_other\fR`,
 	} {
 		assert.Contains(t, page, part)
 	}

@@ -71,6 +71,37 @@ func (f remoteFile) isLink(ctx context.Context) bool {
 	return err == nil && info.Mode().Type() == fs.ModeSymlink
 }
 
+// directory returns the directory that the operand is, or is a link to.
+func (r remoteOperand) directory(ctx context.Context) (_ remoteFile, ok bool) {
+	end, err := r.follow()
+	if err != nil {
+		return end, false
+	}
+	info, err := end.client.Stat(ctx, end.name)
+	return end, err == nil && info.IsDir()
+}
+
+// withEntry is withPath for a command that changes the last name of the path, and so must not be led past a link there
+// by a trailing slash. The Path that use gets still has the slash.
+func (a *app) withEntry(ctx context.Context, operand string, use func(fileops.Path) error) error {
+	if !location.IsRemote(operand) {
+		return use(fileops.Local(operand))
+	}
+	source, err := nfsrdma.ParseSource(operand)
+	if err != nil {
+		return err
+	}
+	typed := source.Path
+	source.Path = path.Clean(typed)
+	return a.withPath(ctx, source.String(), func(p fileops.Path) error {
+		p.Label, p.Base = operand, path.Base(typed)
+		if strings.HasSuffix(typed, "/") {
+			p.Name += "/"
+		}
+		return use(p)
+	})
+}
+
 // withPath is withRemote for an operand that may also be a local path.
 func (a *app) withPath(ctx context.Context, operand string, use func(fileops.Path) error) error {
 	if !location.IsRemote(operand) {

@@ -84,7 +84,8 @@ func (a *app) rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(usageError)
 	root.PersistentFlags().StringArrayVarP(&a.optionTexts, "options", "o", nil,
 		"mount `options`, separated by commas, as for mount.nfs; may be repeated")
-	root.AddCommand(a.demoCommand(), a.cpCommand(), a.lsCommand(), a.catCommand(), a.pingCommand(), a.checkCommand(), a.benchCommand(),
+	root.AddCommand(a.demoCommand(), a.cpCommand(), a.lsCommand(), a.catCommand(), a.rmCommand(), a.mkdirCommand(), a.mvCommand(),
+		a.dfCommand(), a.exportsCommand(), a.pingCommand(), a.checkCommand(), a.benchCommand(),
 		a.serveCommand(), a.devicesCommand(), a.versionCommand(), a.mountCommand(), a.statsCommand(), a.manualCommand())
 	a.addMountFlags(root)
 	addCompletions(root)
@@ -134,4 +135,10 @@ func operands(least, most int) cobra.PositionalArgs {
 
 func (a *app) addJSONFlag(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&a.json, "json", false, "print JSON")
+}
+
+// addHumanFlag gives -h the meaning that it has for ls(1) and df(1).
+func addHumanFlag(cmd *cobra.Command, human *bool, usage string) {
+	cmd.Flags().BoolVarP(human, "human-readable", "h", false, usage)
+	cmd.Flags().Bool("help", false, "help for "+cmd.Name()) // Cobra would otherwise add it with -h.
 }

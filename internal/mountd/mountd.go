@@ -73,12 +73,18 @@ func (c *Client) call(ctx context.Context, procedure uint32, call plaincall.Call
 	return call.Do(ctx, c.transport.RoundTrip)
 }
 
+// List returns the server's list of exports, for which it waits no longer than limit.
+func (c *Client) List(ctx context.Context, limit time.Duration) (list mount3.Exports, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	err := c.call(ctx, mount3.ProcExport, plaincall.Call{Results: &list, MaxResults: maxExportList})
+	return list, err
+}
+
 // exports returns the exported directories, or none if the server will not list them.
 func (c *Client) exports(ctx context.Context) (dirs []string) {
-	ctx, cancel := context.WithTimeout(ctx, c.ListTimeout)
-	defer cancel()
-	var list mount3.Exports
-	if c.call(ctx, mount3.ProcExport, plaincall.Call{Results: &list, MaxResults: maxExportList}) != nil {
+	list, err := c.List(ctx, c.ListTimeout)
+	if err != nil {
 		return nil
 	}
 	for _, export := range list {

@@ -1,6 +1,7 @@
 package fileops
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -239,12 +240,13 @@ func (r remote) Link(ctx context.Context, first, p Path) error {
 	return r.handles.Link(ctx, handle, name)
 }
 
+// Rename can also move a file to another directory, if to has the handle of that.
 func (r remote) Rename(ctx context.Context, from, to Path) error {
 	oldName, err := r.name(ctx, from)
 	if err != nil {
 		return err
 	}
-	newName := nfs.Name{Dir: oldName.Dir, Base: path.Base(to.Name)}
+	newName := nfs.Name{Dir: cmp.Or(to.parent, oldName.Dir), Base: path.Base(to.Name)}
 	err = r.handles.Rename(ctx, oldName, newName)
 	if errors.Is(err, syscall.ENOENT) { // A RENAME that is sent again after a restart fails, though it has worked.
 		if now, lookupErr := r.handles.Lookup(ctx, newName); lookupErr == nil && now.Handle == from.handle {
@@ -260,6 +262,23 @@ func (r remote) Remove(ctx context.Context, p Path) error {
 		return err
 	}
 	return r.handles.Remove(ctx, name)
+}
+
+// unlink removes a file or an empty directory. One that has gone since it was found is no error: another client has
+// removed it, or this call has, and was sent again.
+func (r remote) unlink(ctx context.Context, f *file) error {
+	name, err := r.name(ctx, f.Path)
+	if err != nil {
+		return err
+	}
+	remove := r.handles.Remove
+	if f.info.IsDir() {
+		remove = r.handles.Rmdir
+	}
+	if err := remove(ctx, name); !errors.Is(err, syscall.ENOENT) {
+		return err
+	}
+	return nil
 }
 
 func (r remote) change(ctx context.Context, f *file, to change) error {

@@ -31,6 +31,12 @@ type visitor interface {
 	enter(ctx context.Context, dir *file) (visitor, error)
 }
 
+// An unreadableVisitor is a visitor that deals with a failure to read its directory, which the walker then does not report.
+type unreadableVisitor interface {
+	// unreadable is called before listed.
+	unreadable(err error)
+}
+
 // A walker goes through a tree, and follows no symbolic link.
 //
 // Listers read directories, and hand their files to a fixed number of workers. A lister gives a subdirectory to a new
@@ -65,7 +71,7 @@ func (d *visitedDir) done() {
 }
 
 // errTooDeep ends a whole walk, because the siblings of a directory that is too deep could be endless too.
-var errTooDeep = errors.New("the source is too deep")
+var errTooDeep = errors.New("the tree is too deep")
 
 // walk visits all that is below top, with at most jobs files at a time. It returns the error that ended it early.
 func walk(ctx context.Context, top *file, v visitor, jobs int, report func(error)) error {
@@ -129,6 +135,8 @@ func (w *walker) handOutFiles(ctx context.Context, dir *file, v visitor) (subdir
 	entries, err := dir.FS.ReadDir(ctx, dir)
 	if errors.Is(err, syscall.ENAMETOOLONG) { // Long names would otherwise keep an endless tree short of maxDepth.
 		w.end(fmt.Errorf("%w: %w", errTooDeep, Reason(err)))
+	} else if u, ok := v.(unreadableVisitor); ok && err != nil {
+		u.unreadable(err)
 	} else if err != nil {
 		w.report(failed("read directory", dir.Path, err))
 	}
