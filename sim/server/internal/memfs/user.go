@@ -96,7 +96,9 @@ func (fs *FS) Access(u User, a nfs3.AccessArgs) (r nfs3.AccessRes) {
 		allow(nfs3.AccessRead, mayRead)
 		if n.dir != nil {
 			allow(nfs3.AccessLookup, mayExecute)
-			allow(nfs3.AccessModify|nfs3.AccessExtend|nfs3.AccessDelete, mayWrite|mayExecute)
+			if n != fs.pseudo { // That is read-only, even to root.
+				allow(nfs3.AccessModify|nfs3.AccessExtend|nfs3.AccessDelete, mayWrite|mayExecute)
+			}
 		} else {
 			allow(nfs3.AccessExecute, mayExecute)
 			allow(nfs3.AccessModify|nfs3.AccessExtend, mayWrite)
