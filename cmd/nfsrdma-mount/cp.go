@@ -50,6 +50,9 @@ func (a *app) cpCommand() *cobra.Command {
 			}
 			began := time.Now()
 			err := a.copy(cmd.Context(), &c, sources, target, cmd.InOrStdin())
+			if c.Stopped() {
+				err = nil // The unmount can only repeat the reason, for the files that were given up.
+			}
 			if err == nil && display.Width(a.stderr) > 0 {
 				a.progress.End()
 				a.writeLine(a.stderr, summary(&c, a.failures.Load(), time.Since(began)))

@@ -277,14 +277,17 @@ func TestSignalRemovesTheTemporaryFileFromTheServer(t *testing.T) {
 }
 
 func TestCpToAFullTargetEndsWithOneMessage(t *testing.T) {
-	r := newRig(t)
-	require.NoError(t, os.Mkdir("tree", 0o755))
-	data := bytes.Repeat([]byte("x"), 200<<10)
-	for i := range 300 {
-		require.NoError(t, os.WriteFile(fmt.Sprint("tree/", i), data, 0o644))
+	// A small file is written at once. The data of larger ones is still in the client when the copy ends.
+	for _, size := range []int{200 << 10, 6 << 20} {
+		r := newRig(t)
+		require.NoError(t, os.Mkdir("tree", 0o755))
+		require.NoError(t, os.WriteFile("tree/0", bytes.Repeat([]byte("x"), size), 0o644))
+		for i := 1; i*size < 60<<20; i++ {
+			require.NoError(t, os.Link("tree/0", fmt.Sprint("tree/", i)))
+		}
+		r.run("cp", "-r", "tree", "missing", export).assertFails(t, "no space left")
+		assert.NotContains(t, r.must("ls", "-a", export+"/tree"), ".nfsrdma")
 	}
-	r.run("cp", "-r", "tree", "missing", export).assertFails(t, "no space left")
-	assert.NotContains(t, r.must("ls", "-a", export+"/tree"), ".nfsrdma")
 }
 
 func TestCpTakesADashForStandardInputAndOutput(t *testing.T) {

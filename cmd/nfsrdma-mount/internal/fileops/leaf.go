@@ -206,15 +206,24 @@ func checkWritable(ctx context.Context, f *file) error {
 	return w.Close()
 }
 
+// copyLink gives even a new link its name last. If a killed copy left one without its attributes, Update would skip it.
 func (c *Copier) copyLink(ctx context.Context, src *file, dst Path, old *file) error {
 	text, err := src.FS.Readlink(ctx, src)
 	if err != nil {
 		return failed("read symbolic link", src.Path, err)
 	}
-	create := func(p Path) (Path, error) {
-		made, err := p.FS.Symlink(ctx, text, p)
+	if old != nil {
+		if end, err := src.stat(ctx, true); err == nil && end.is(old) {
+			return sameFile(src, dst) // The link would take the place of the only copy of its data.
+		}
+		if old.info.Mode()&fs.ModeDevice != 0 {
+			return fmt.Errorf("will not replace device '%s' with symbolic link '%s'", dst.Label, src.Label)
+		}
+	}
+	return replace(ctx, dst, func(temp Path) (Path, error) {
+		made, err := temp.FS.Symlink(ctx, text, temp)
 		if err != nil {
-			return p, failed("create symbolic link", p, err)
+			return temp, failed("create symbolic link", dst, err)
 		}
 		if c.Verify {
 			err = c.verify(ctx, src, made)
@@ -223,16 +232,5 @@ func (c *Copier) copyLink(ctx context.Context, src *file, dst Path, old *file) e
 			err = c.preserve(ctx, src, made, nil)
 		}
 		return made.Path, err
-	}
-	if old == nil {
-		_, err := create(dst)
-		return err
-	}
-	if end, err := src.stat(ctx, true); err == nil && end.is(old) {
-		return sameFile(src, dst) // The link would take the place of the only copy of its data.
-	}
-	if old.info.Mode()&fs.ModeDevice != 0 {
-		return fmt.Errorf("will not replace device '%s' with symbolic link '%s'", dst.Label, src.Label)
-	}
-	return replace(ctx, dst, create)
+	})
 }

@@ -75,11 +75,17 @@ func (c *Copier) transferSparse(to tempFile, r io.ReadSeeker) error {
 	for {
 		start, end, err := nextData(r, w.offset)
 		if errors.Is(err, syscall.ENXIO) {
-			if w.offset, err = r.Seek(0, io.SeekEnd); err == nil {
-				err = w.finish()
+			// The hole reaches the end only if the search still fails once that is known. The source may be growing.
+			var size int64
+			if size, err = r.Seek(0, io.SeekEnd); err != nil {
+				return err
 			}
-			return err
-		} else if err != nil {
+			if start, end, err = nextData(r, w.offset); errors.Is(err, syscall.ENXIO) {
+				w.offset = size
+				return w.finish()
+			}
+		}
+		if err != nil {
 			return err
 		}
 		w.offset = start

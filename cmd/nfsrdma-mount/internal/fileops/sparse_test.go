@@ -2,6 +2,7 @@ package fileops
 
 import (
 	"bytes"
+	"io"
 	"os"
 	"testing"
 
@@ -44,4 +45,33 @@ func TestHolesAreKeptInEveryDirection(t *testing.T) {
 			assert.True(t, bytes.Equal([]byte(content(t, "src")), []byte(content(t, "last"))), name)
 		}
 	})
+}
+
+// A growingFile gets more data just before its end is first asked for.
+type growingFile struct {
+	*os.File
+	more string
+}
+
+func (f *growingFile) Seek(offset int64, whence int) (int64, error) {
+	if whence == io.SeekEnd {
+		if _, err := f.WriteString(f.more); err != nil {
+			return 0, err
+		}
+		f.more = ""
+	}
+	return f.File.Seek(offset, whence)
+}
+
+func TestDataAppendedToASparseSourceDoesNotBecomeAHole(t *testing.T) {
+	inFiles(t, "src")
+	src, err := os.OpenFile("src", os.O_RDWR|os.O_APPEND, 0)
+	require.NoError(t, err)
+	defer src.Close()
+	dst, err := os.Create("dst")
+	require.NoError(t, err)
+	defer dst.Close()
+	c := Copier{state: &state{}}
+	require.NoError(t, c.transferSparse(dst, &growingFile{src, " and more"}))
+	assert.Equal(t, "src and more", content(t, "dst"))
 }

@@ -172,6 +172,7 @@ func (d *directory) finishLater() {
 // finishDirectory takes back the rights that filling the directory needed.
 func (t *tree) finishDirectory(ctx context.Context, d *directory) {
 	switch {
+	case ctx.Err() != nil: // Files may be missing, and the copy that brings them needs those rights too.
 	case !t.Preserve:
 		t.report(ctx, set(ctx, d.dst, change{mode: withPermissions(d.dst, t.directoryMode(d.src))}))
 	case !t.Update || !d.isUpToDate():
@@ -182,7 +183,8 @@ func (t *tree) finishDirectory(ctx context.Context, d *directory) {
 // isUpToDate reports whether an earlier copy has finished the directory, and this one has changed nothing in it.
 func (d *directory) isUpToDate() bool {
 	src, dst := d.src.info, d.dst.info
-	return !d.isNew && !d.changed.Load() && dst.Mode().Perm() == src.Mode().Perm() && dst.ModTime().Equal(src.ModTime())
+	hasMode := dst.Mode().Perm() == src.Mode().Perm() && src.Mode()&specialBits&^dst.Mode() == 0
+	return !d.isNew && !d.changed.Load() && hasMode && dst.ModTime().Equal(src.ModTime())
 }
 
 func (c *Copier) directoryMode(src *file) fs.FileMode {
@@ -256,11 +258,14 @@ func (d *directory) existing(ctx context.Context, src *file, dst Path, listed *f
 	return existing(ctx, dst)
 }
 
-// copyLinked copies the first name of a file, and links its other names to that copy.
+// copyLinked copies the first name of a file, unless a copy is there already, and links its other names to that copy.
 func (t *tree) copyLinked(ctx context.Context, names []hardLink) {
 	slices.SortFunc(names, func(a, b hardLink) int { // The walk finds them in no fixed order.
 		return slices.Compare(strings.Split(a.src.Name, "/"), strings.Split(b.src.Name, "/"))
 	})
+	if i := slices.IndexFunc(names, func(name hardLink) bool { return t.keepsCopy(name.src, name.listed) }); i > 0 {
+		names[0], names[i] = names[i], names[0]
+	}
 	var first *Path
 	for _, name := range names {
 		dst := name.dir.dst.child(name.src.Base)
@@ -273,12 +278,18 @@ func (t *tree) copyLinked(ctx context.Context, names []hardLink) {
 			err = t.put(ctx, name.src, dst, old, func() error { return makeHardLink(ctx, *first, dst) })
 		default:
 			err = t.copyLeaf(ctx, name.src, dst, old)
-			if err == nil && (old == nil || !t.NoClobber && isReplaced(old)) {
+			if err == nil && (old == nil || isReplaced(old) && !t.skips(name.src, old) || t.keepsCopy(name.src, old)) {
 				first = &dst
 			}
 		}
 		t.report(ctx, err)
 	}
+}
+
+// keepsCopy reports whether old, which may be nil, is a copy of src that Update leaves in place. A newer file stays too,
+// but it may hold other data, so no name is linked to it.
+func (c *Copier) keepsCopy(src, old *file) bool {
+	return !c.NoClobber && c.skips(src, old) && old.info.ModTime().Equal(src.info.ModTime())
 }
 
 func makeHardLink(ctx context.Context, first, dst Path) error {

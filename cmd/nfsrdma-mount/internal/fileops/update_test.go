@@ -1,7 +1,9 @@
 package fileops
 
 import (
+	"context"
 	"io"
+	"io/fs"
 	"os"
 	"strings"
 	"sync"
@@ -84,6 +86,67 @@ func TestUpdateCopiesWhatIsMissingNewerOrOfAnotherSize(t *testing.T) {
 		require.NoError(t, err)
 		assert.True(t, want.ModTime().Equal(got.ModTime()), "the directory gets its time back")
 	})
+}
+
+func TestUpdateLinksANewNameOnlyToACopyOfItsSource(t *testing.T) {
+	inFiles(t, "src/kept", "src/edited")
+	c, future := archive, time.Now().Add(time.Hour)
+	c.Update = true
+	require.NoError(t, copyAll(t.Context(), c, Local("src/."), "dst"))
+	require.NoError(t, os.WriteFile("dst/edited", []byte("SRC/EDITED"), 0o600))
+	require.NoError(t, os.Chtimes("dst/edited", future, future))
+	require.NoError(t, os.Link("src/kept", "src/before kept"))
+	require.NoError(t, os.Link("src/edited", "src/later than edited"))
+
+	require.NoError(t, copyAll(t.Context(), c, Local("src/."), "dst"))
+	kept, err := Local("dst/kept").stat(t.Context(), false)
+	require.NoError(t, err)
+	assert.EqualValues(t, 2, kept.inode().links)
+	assert.Equal(t, "SRC/EDITED", content(t, "dst/edited"))
+	assert.Equal(t, "src/edited", content(t, "dst/later than edited"))
+}
+
+func modeOf(t *testing.T, name string) fs.FileMode {
+	t.Helper()
+	info, err := os.Lstat(name)
+	require.NoError(t, err)
+	return info.Mode() &^ fs.ModeType
+}
+
+func TestUpdateGivesADirectoryTheSpecialBitsThatItLacks(t *testing.T) {
+	inFiles(t, "src/file")
+	c := archive
+	c.Update = true
+	require.NoError(t, copyAll(t.Context(), c, Local("src/."), "dst"))
+	require.NoError(t, os.Chmod("src", 0o700|fs.ModeSticky))
+	require.NoError(t, copyAll(t.Context(), c, Local("src/."), "dst"))
+	assert.Equal(t, 0o700|fs.ModeSticky, modeOf(t, "dst"))
+}
+
+func TestInterruptedCopyLeavesItsDirectoriesWritable(t *testing.T) {
+	inFiles(t, "src/a", "src/b")
+	require.NoError(t, os.Chmod("src", 0o500))
+	t.Cleanup(func() { _, _ = os.Chmod("src", 0o700), os.Chmod("dst", 0o700) })
+	ctx, cancel := context.WithCancel(t.Context())
+	c := archive
+	c.Update, c.OnBytes = true, func(int) { cancel() }
+	require.NoError(t, copyAll(ctx, c, Local("src/."), "dst"))
+	assert.EqualValues(t, 0o700, modeOf(t, "dst"))
+	require.NoError(t, copyAll(t.Context(), c, Local("src/."), "dst"))
+	assert.EqualValues(t, 0o500, modeOf(t, "dst"))
+	assert.Equal(t, []string{"a", "b"}, names(t, "dst"))
+}
+
+// unchangeable refuses every change of attributes.
+type unchangeable struct{ local }
+
+func (unchangeable) change(context.Context, *file, change) error { return fs.ErrPermission }
+
+func TestLinkGetsItsNameOnlyOnceItHasItsAttributes(t *testing.T) {
+	inFiles(t)
+	require.NoError(t, os.Symlink("text", "src"))
+	require.ErrorIs(t, copyTo(t.Context(), archive, Local("src"), Path{FS: unchangeable{}, Name: "dst"}), fs.ErrPermission)
+	assert.Equal(t, []string{"src"}, names(t, "."))
 }
 
 func TestVerifyNamesEachSkippedFileThatDiffers(t *testing.T) {
