@@ -218,10 +218,10 @@ type FUSEOptions struct {
 	NoACL bool
 	// LookupCache says which names are kept (lookupcache=).
 	LookupCache LookupCache
-	// Locking says whether locks go to the server (lock, nolock). Unless it is the default, it overrides LocalLock.
+	// Locking says whether locks go to the server (lock, nolock). Unless it is the default, it overrides the next two.
 	Locking Locking
-	// LocalLock names the kinds of lock that stay on this machine (local_lock=).
-	LocalLock LocalLock
+	// LocalFlock and LocalFcntl keep the locks of flock, and those of fcntl, on this machine (local_lock=).
+	LocalFlock, LocalFcntl bool
 	// LogFile takes the log in place of syslog or standard error (logfile=).
 	LogFile string
 }
@@ -247,25 +247,6 @@ const (
 	LockingOnServer
 	LockingLocal
 )
-
-// A LocalLock names kinds of lock: those of flock, and those of fcntl, which POSIX defines.
-type LocalLock uint8
-
-// The values of LocalLock.
-const (
-	LocalLockNone LocalLock = iota
-	LocalLockFlock
-	LocalLockPOSIX
-	LocalLockAll
-)
-
-// LocalLocks reports which kinds of lock the options keep on this machine.
-func (f *FUSEOptions) LocalLocks() (flock, posix bool) {
-	if f.Locking != LockingByVersion {
-		return f.Locking == LockingLocal, f.Locking == LockingLocal
-	}
-	return f.LocalLock&LocalLockFlock != 0, f.LocalLock&LocalLockPOSIX != 0
-}
 
 // CacheTimes returns the times that are in force. The defaults are those of nfs(5), and no minimum exceeds its maximum.
 func (f *FUSEOptions) CacheTimes() (fileMin, fileMax, dirMin, dirMax time.Duration) {

@@ -62,20 +62,6 @@ func TestOptionsAreReadAsForMountNFS(t *testing.T) {
 	}
 }
 
-func TestLockAndNolockOverrideLocalLock(t *testing.T) {
-	type local struct{ flock, posix bool }
-	for text, want := range map[string]local{
-		"": {}, "local_lock=flock": {flock: true}, "local_lock=posix": {posix: true}, "local_lock=all": {true, true},
-		"local_lock=all,local_lock=none": {}, "nolock,lock": {}, "lock,nolock": {true, true},
-		"nolock,local_lock=none": {true, true}, "lock,local_lock=all": {}, "local_lock=flock,lock": {},
-	} {
-		o, err := ParseOptions(text)
-		require.NoError(t, err, text)
-		flock, posix := o.FUSE.LocalLocks()
-		assert.Equal(t, want, local{flock, posix}, text)
-	}
-}
-
 func TestBadOptionIsNamedWithTheReason(t *testing.T) {
 	for text, want := range map[string]string{
 		"vers=4.0":                   `option "vers=4.0": not supported: NFS version 4.0 is not spoken`,

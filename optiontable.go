@@ -280,7 +280,7 @@ func setLocking(o *Options, name string) {
 }
 
 func setLocalLock(o *Options, _, value string) error {
-	o.FUSE.LocalLock = map[string]LocalLock{"all": LocalLockAll, "flock": LocalLockFlock, "posix": LocalLockPOSIX}[value]
+	o.FUSE.LocalFlock, o.FUSE.LocalFcntl = value == "all" || value == "flock", value == "all" || value == "posix"
 	return nil
 }
 

@@ -90,7 +90,7 @@ func (c clusterTest) requireStable(files, blocks int) {
 // calls returns how often each node has run a procedure, and the sum.
 func (c clusterTest) calls(procedure string) (each []int, sum int) {
 	for _, node := range c.Nodes {
-		n := int(node.Stats().NFS[procedure])
+		n := int(node.Server.Stats().NFS[procedure])
 		each, sum = append(each, n), sum+n
 	}
 	return each, sum
@@ -148,7 +148,7 @@ func TestUnstableDataOfANodeThatStaysAwayIsWrittenToAnother(t *testing.T) {
 					restore = leave(away)
 				})
 				assert.LessOrEqual(t, time.Since(left), 5*time.Second)
-				assert.Zero(t, away.Stats().NFS["COMMIT"])
+				assert.Zero(t, away.Server.Stats().NFS["COMMIT"])
 				_, writes := c.calls("WRITE")
 				assert.Greater(t, writes, blocks)
 				assert.LessOrEqual(t, writes, 2*blocks)

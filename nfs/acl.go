@@ -40,8 +40,9 @@ func (h Handles) ACLs(ctx context.Context, file Handle) (acls ACLs, err error) {
 	return h.protocol.acls(ctx, file)
 }
 
-// SearchBits reads the NFSv4 ACL of dir, and returns the x bit of each class (owner, group, others) all of whose users
-// that ACL lets search it. A cache that several users share can rely on the mode only if it has no other x bit.
+// SearchBits is for a cache of names that several users share, which must know whether the mode of dir tells who may
+// search it. An NFSv4 ACL can deny what the mode allows. SearchBits reads that ACL, and returns the x bit of each class
+// (owner, group, others) all of whose users it lets search. The mode can be relied on if it has no other x bit.
 // Where the version or the server has no such ACLs, the error matches ENOTSUP.
 func (h Handles) SearchBits(ctx context.Context, dir Handle) (fs.FileMode, error) {
 	return h.protocol.searchBits(ctx, dir)

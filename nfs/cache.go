@@ -16,6 +16,8 @@ import (
 // CacheConfig turns on a client's cache of attributes, names, link targets and rights. The package documentation says
 // what the cache may answer.
 type CacheConfig struct {
+	_ [0]func() // Not comparable, so that it can gain any field.
+
 	// The attributes of files and of directories are kept for the least time at first, and for up to the most while
 	// they do not change. Zero keeps nothing.
 	FileMin, FileMax, DirMin, DirMax time.Duration

@@ -63,6 +63,8 @@ type Config struct {
 
 // A Client is one mounted directory tree. Its methods may be called concurrently.
 type Client struct {
+	_ [0]func() // Not comparable, so that it can gain any field.
+
 	*clientState
 	root Handle
 	// borrowed marks a client from OpenRoot, which does not own the state.

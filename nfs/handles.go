@@ -293,9 +293,10 @@ func (h Handles) Observe(observer func(Update)) Handles {
 	return h
 }
 
-// ObserveAttrs returns a view of h that tells observer of the attributes that replies carry beside their results:
-// those of the file in ACCESS, READLINK, OPEN and version 3's READ, and of the directory in LOOKUP and READDIR. They are no older than
-// asked. The observer runs as that of [Handles.Observe] does.
+// ObserveAttrs returns a view of h that tells observer of the attributes that replies carry beside their results, which
+// saves a cache the GETATTR: those of the file in ACCESS, READLINK, OPEN and version 3's READ, and of the directory in
+// LOOKUP and READDIR. They were true at the time asked or later, so a cache can order replies that overtake each other.
+// The observer runs as that of [Handles.Observe] does.
 func (h Handles) ObserveAttrs(observer func(file Node, asked time.Time)) Handles {
 	h.observers.seen = observer
 	h.protocol = h.protocol.observed(h.observers)
@@ -334,9 +335,10 @@ func (h Handles) CreateFile(ctx context.Context, name Name, flag int, perm fs.Fi
 	return h.open(ctx, node, state, nameByID(node), flag), node, nil
 }
 
-// WithOpen returns a view of h whose reads, writes and changes of size are made under the server's open of f, as are
-// those of a File from its Open. The view is only for that file, and does not keep f open. If f is nil, or the server
-// holds no open for it, the view is h.
+// WithOpen returns a view of h whose reads, writes and changes of size carry the stateid of f, a File from
+// [Handles.OpenFile] or [Handles.CreateFile]. A server of version 4 then takes them as made through that open. The Files
+// from the view's [Handles.Open] share the stateid. The view is only for that file, and does not keep f open.
+// If f is nil, or the server holds no open for it, the view is h.
 func (h Handles) WithOpen(f *File) Handles {
 	if f == nil {
 		return h

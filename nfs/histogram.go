@@ -59,8 +59,8 @@ func (h Histogram) Quantile(q float64) time.Duration {
 	return 0
 }
 
-// Since returns what h has gained over an earlier copy of itself.
-func (h Histogram) Since(earlier Histogram) Histogram {
+// since returns what h has gained over an earlier copy of itself.
+func (h Histogram) since(earlier Histogram) Histogram {
 	for i, n := range earlier.counts {
 		h.counts[i] -= min(n, h.counts[i])
 	}

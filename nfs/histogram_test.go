@@ -39,7 +39,7 @@ func TestQuantilesLieInTheBucketOfTheTrueValue(t *testing.T) {
 		}
 		within, _ := slices.BinarySearch(times, 1<<20+1)
 		require.EqualValues(t, within, h.CountUpTo(1<<20))
-		require.Equal(t, later, h.Since(earlier))
+		require.Equal(t, later, h.since(earlier))
 
 		encoded, err := json.Marshal(h)
 		require.NoError(t, err)

@@ -99,7 +99,7 @@ type Times struct {
 func (p ProcStats) Since(earlier ProcStats) ProcStats {
 	p.Calls, p.Errors, p.Jukeboxes = p.Calls-earlier.Calls, p.Errors-earlier.Errors, p.Jukeboxes-earlier.Jukeboxes
 	since := func(now, before Times) Times {
-		return timesOf(now.Total-before.Total, p.MaxLatency, now.Histogram.Since(before.Histogram))
+		return timesOf(now.Total-before.Total, p.MaxLatency, now.Histogram.since(before.Histogram))
 	}
 	p.Latency, p.Queued, p.OnWire = since(p.Latency, earlier.Latency), since(p.Queued, earlier.Queued), since(p.OnWire, earlier.OnWire)
 	p.setTotalLatency(p.TotalLatency - earlier.TotalLatency)

@@ -20,6 +20,8 @@ import (
 
 // An Fs is an [afero.Fs] and an [afero.Symlinker]. Its methods, and those of its files, may be called concurrently.
 type Fs struct {
+	_ [0]func() // Not comparable, so that it can gain any field.
+
 	// Umask has the permissions that new files and directories do not get. Code that is written for afero asks for
 	// 0o666 or 0o777, and counts on a umask. [New] sets 0o022. Change it before the Fs is used.
 	Umask fs.FileMode

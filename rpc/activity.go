@@ -1,6 +1,9 @@
 package rpc
 
-import "time"
+import (
+	"net/netip"
+	"time"
+)
 
 // An ActivityReporter is a Transport that says what it is doing now.
 type ActivityReporter interface {
@@ -39,8 +42,10 @@ const (
 type ConnectionActivity struct {
 	_ [0]func() // Not comparable, so that it can gain any field.
 
-	Path
-	State ConnectionState `json:"state"`
+	// Server and Local are those of the connection's [Path].
+	Server string          `json:"server"`
+	Local  netip.Addr      `json:"local,omitzero"`
+	State  ConnectionState `json:"state"`
 	// InFlight counts the calls that are sent on the connection, or wait on it for a credit or memory.
 	InFlight int `json:"in_flight"`
 	// OldestCall is the age of the oldest of them, or zero. It includes the call's time on earlier connections.

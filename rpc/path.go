@@ -24,7 +24,9 @@ type ServerID uint16
 type PathStats struct {
 	_ [0]func() // Not comparable, so that it can gain any field.
 
-	Path
+	// Server and Local are those of the [Path].
+	Server string     `json:"server"`
+	Local  netip.Addr `json:"local,omitzero"`
 	// Device is the RDMA device of the path's newest connection. It is empty over TCP.
 	Device string `json:"device,omitempty"`
 	// Connections is the number of connections that the path should have, and Live the number that it has.

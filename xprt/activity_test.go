@@ -31,7 +31,7 @@ func TestActivityCountsCallsThatWaitForACredit(t *testing.T) {
 		wait := concurrently(calls-1, func(int) error { return newEcho(0, 4, 0).do(t.Context(), transport) })
 		time.Sleep(time.Second)
 		assert.Equal(t, rpc.Activity{InFlight: calls, OldestCall: 2 * time.Second, Connections: []rpc.ConnectionActivity{{
-			Path: pathStats(transport)[0].Path, State: rpc.StateConnected,
+			Server: pathStats(transport)[0].Server, State: rpc.StateConnected,
 			InFlight: calls, OldestCall: 2 * time.Second, SinceReply: 2 * time.Second, Credits: 2,
 		}}}, activity(transport))
 

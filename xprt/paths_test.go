@@ -30,7 +30,7 @@ func newCluster(t *testing.T, config harness.Config, nodes int) *harness.Harness
 	config.Nodes = nodes
 	h := harness.New(t, config)
 	for _, node := range h.Nodes {
-		node.Handle(echoProcedure.Program, echoProcedure.Version, serveEcho)
+		node.Server.Handle(echoProcedure.Program, echoProcedure.Version, serveEcho)
 	}
 	return h
 }
@@ -280,7 +280,7 @@ func TestPathThatIsNotAdmittedIsUsedOnlyIfAllAreRefused(t *testing.T) {
 		h := newCluster(t, config, 2)
 		var refuses [2]atomic.Bool
 		for i, node := range h.Nodes {
-			node.Handle(echoProcedure.Program, echoProcedure.Version, func(ctx context.Context, r server.Request) (server.Response, error) {
+			node.Server.Handle(echoProcedure.Program, echoProcedure.Version, func(ctx context.Context, r server.Request) (server.Response, error) {
 				if refuses[i].Load() {
 					return server.Response{}, &rpc.AcceptError{Stat: rpc.ProcUnavail}
 				}

@@ -201,8 +201,16 @@ func (r mountRequest) config(ctx context.Context, client *nfs.Client, logger *sl
 		Logger:     logger,
 	}
 	config.FileMin, config.FileMax, config.DirMin, config.DirMax = o.CacheTimes()
-	config.LocalFlock, config.LocalFcntl = o.LocalLocks()
+	config.LocalFlock, config.LocalFcntl = localLocks(&o)
 	return config
+}
+
+// localLocks reports which kinds of lock the options keep on this machine.
+func localLocks(o *nfsrdma.FUSEOptions) (flock, fcntl bool) {
+	if o.Locking != nfsrdma.LockingByVersion {
+		return o.Locking == nfsrdma.LockingLocal, o.Locking == nfsrdma.LockingLocal
+	}
+	return o.LocalFlock, o.LocalFcntl
 }
 
 // mountPoint checks that source can be mounted on dir, and returns the name that the kernel knows dir by.

@@ -131,3 +131,17 @@ func TestManualHoldsTheHelp(t *testing.T) {
 	}
 	assert.NotRegexp(t, "detach|Recursive|`|adapters.md", page)
 }
+
+func TestLockAndNolockOverrideLocalLock(t *testing.T) {
+	type local struct{ flock, posix bool }
+	for text, want := range map[string]local{
+		"": {}, "local_lock=flock": {flock: true}, "local_lock=posix": {posix: true}, "local_lock=all": {true, true},
+		"local_lock=all,local_lock=none": {}, "nolock,lock": {}, "lock,nolock": {true, true},
+		"nolock,local_lock=none": {true, true}, "lock,local_lock=all": {}, "local_lock=flock,lock": {},
+	} {
+		o, err := nfsrdma.ParseOptions(text)
+		require.NoError(t, err, text)
+		flock, posix := localLocks(&o.FUSE)
+		assert.Equal(t, want, local{flock, posix}, text)
+	}
+}

@@ -104,7 +104,7 @@ func (l *optionList) addFUSE(f *nfsrdma.FUSEOptions, version nfs.Version) {
 	l.addIf(f.NoCloseToOpen, "nocto")
 	l.addIf(f.LookupCache == nfsrdma.LookupPositive, "lookupcache=pos")
 	l.addIf(f.LookupCache == nfsrdma.LookupNone, "lookupcache=none")
-	switch flock, posix := f.LocalLocks(); {
+	switch flock, posix := localLocks(f); {
 	case version == nfs.Version3, flock && posix:
 		l.add("local_lock=all")
 	case flock || posix:

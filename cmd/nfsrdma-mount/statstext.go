@@ -122,7 +122,7 @@ func describeCalls(a nfs.Activity) string {
 }
 
 func describeConnection(c rpc.ConnectionActivity) string {
-	text := fmt.Sprintf("%v: %s, %s", c.Path, c.State, counted(c.InFlight, "call"))
+	text := fmt.Sprintf("%v: %s, %s", rpc.Path{Server: c.Server, Local: c.Local}, c.State, counted(c.InFlight, "call"))
 	if c.InFlight > 0 {
 		text += fmt.Sprintf(", the oldest for %v", age(c.OldestCall))
 	}
@@ -163,7 +163,7 @@ func (a *app) printMounts(statuses []mountStatus) {
 }
 
 func describePath(p rpc.PathStats) string {
-	text, state := p.String(), "up"
+	text, state := rpc.Path{Server: p.Server, Local: p.Local}.String(), "up"
 	if p.Device != "" {
 		text += " on " + p.Device
 	}

@@ -105,7 +105,7 @@ func TestLocalPortsOnTwoDevices(t *testing.T) {
 		}
 		for _, path := range client.Transport().(rpc.PathReporter).Paths() {
 			reported[path.Local.String()] = path.Device
-			assert.Greater(t, path.Replies, uint64(2), "%v carried none of the copy", path.Path)
+			assert.Greater(t, path.Replies, uint64(2), "%v carried none of the copy", path.Local)
 		}
 		assert.Equal(t, want, listed)
 		assert.Equal(t, want, reported)

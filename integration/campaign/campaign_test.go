@@ -117,7 +117,7 @@ func (c *campaign) tally(r *run) {
 func (c *campaign) tallyServers(r *run, nodes []*harness.Node) {
 	writers := 0
 	for _, node := range nodes {
-		stats := node.Stats()
+		stats := node.Server.Stats()
 		c.reached[immediateCall] += int(stats.ImmediateCalls)
 		c.reached[replayedCall] += int(stats.Replays)
 		c.reached[delegation] += int(stats.Delegated)

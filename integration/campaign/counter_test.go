@@ -138,7 +138,7 @@ func (s *sharer) add() error {
 		s.adding, release = nil, f.Close
 	}
 	var before, after, written []byte
-	floor, reboots := s.counter.confirmedSum(), s.harness.Load().Server.Stats().Reboots
+	floor, reboots := s.counter.confirmedSum(), s.harness.Load().Server.Reboots()
 	held, err := s.underLock(f, s.drawLock(true), func() (err error) {
 		if before, err = readRecord(f); err != nil {
 			return err
@@ -165,7 +165,7 @@ func (s *sharer) add() error {
 	s.counter.confirm(written)
 	s.additions.Add(1)
 	// A reboot may take back what the holder of a lost lock had written in time.
-	if !bytes.Equal(before, after) && s.harness.Load().Server.Stats().Reboots == reboots {
+	if !bytes.Equal(before, after) && s.harness.Load().Server.Reboots() == reboots {
 		return fmt.Errorf("the record went from %x to %x under this sharer's lock", before, after)
 	}
 	return checkSum(before, floor)

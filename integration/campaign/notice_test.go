@@ -94,5 +94,5 @@ func (s *sharer) mayBeUnwarned() bool {
 // mayBeGone reports whether err can come of a notice that was replaced while the server had lost its opens.
 func (s *sharer) mayBeGone(err error) bool {
 	return errors.Is(err, syscall.ESTALE) && slices.ContainsFunc(s.notices, func(n *notice) bool { return n.replaced.Load() }) &&
-		(!s.prompt || s.harness.Load().Server.Stats().Reboots > 0)
+		(!s.prompt || s.harness.Load().Server.Reboots() > 0)
 }

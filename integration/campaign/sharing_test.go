@@ -67,7 +67,7 @@ func (s *scenario) drawSharing(r *rand.Rand) {
 func (s *scenario) scriptSharing(h *harness.Harness) {
 	if s.lateWrites {
 		h.Inject(harness.AtServer(lateWrite, func(x *harness.Exchange) {
-			if x.Node.RevokeLocks() == 0 || x.Wait(nil, 500*time.Millisecond) {
+			if x.Node.Server.RevokeLocks() == 0 || x.Wait(nil, 500*time.Millisecond) {
 				x.Serve()
 			}
 		}), harness.Trigger{Procedure: "WRITE", Times: 12})

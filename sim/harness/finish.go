@@ -25,7 +25,7 @@ func (h *Harness) finish(serverDevice *hca.Device, checkLeaks func() error) {
 	}
 	h.checkState()
 	for _, n := range h.Nodes {
-		h.check("close the server", n.Close())
+		h.check("close the server", n.Server.Close())
 	}
 	h.reboots.Wait()
 	h.outages.endAll()
@@ -87,7 +87,7 @@ func (h *Harness) unmount(m *mount) {
 
 // checkState checks invariant 14. A client that could not reach the server when it closed has to leave its state there.
 func (h *Harness) checkState() {
-	s := h.Nodes[0].Stats()
+	s := h.Nodes[0].Server.Stats()
 	if s.ReusedSlots > 0 {
 		h.reportProblem(fmt.Sprintf("%d calls had the slot and sequence number of another", s.ReusedSlots))
 	}

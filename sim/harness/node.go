@@ -16,13 +16,12 @@ import (
 
 const maxNodes = 64
 
-// A Node is one server of the harness. Its Reboot and its Disconnect, which cuts its connections, leave the others alone.
-//
-// In version 4 a session cannot span servers, so there the nodes are addresses of one Server, and those two reach them all.
+// A Node is one server of the harness. In version 4 a session cannot span servers, so there the nodes are addresses of
+// one Server, and what is done to that reaches them all.
 type Node struct {
 	_ [0]func() // Not comparable, so that it can gain any field.
 
-	*server.Server
+	Server *server.Server
 	// Address is where it listens. All nodes have the same port.
 	Address string
 
@@ -64,7 +63,7 @@ func (h *Harness) listenOnOnePort(device *hca.Device) (err error) {
 		ip = netip.MustParseAddr("127.0.23.1")
 	}
 	for _, n := range h.Nodes {
-		if n.Address, err = n.ListenRDMA(device, netip.AddrPortFrom(ip, port).String()); err != nil {
+		if n.Address, err = n.Server.ListenRDMA(device, netip.AddrPortFrom(ip, port).String()); err != nil {
 			return err
 		}
 		ip, port = ip.Next(), n.addrPort().Port()
@@ -99,6 +98,12 @@ func (n *Node) silence() (restore func()) {
 		resume()
 	})
 }
+
+// Reboot is [server.Server.Reboot] for the node's server.
+func (n *Node) Reboot() { n.Server.Reboot() }
+
+// Disconnect cuts the connections of the node's server.
+func (n *Node) Disconnect() { n.Server.Disconnect() }
 
 // Refuse ends the node's connections, and rejects dials until restore is called. The node forgets nothing.
 func (n *Node) Refuse() (restore func()) {

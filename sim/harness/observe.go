@@ -4,19 +4,13 @@ import (
 	"errors"
 
 	"github.com/nfsrdma/nfsrdma/rpc"
-	"github.com/nfsrdma/nfsrdma/rpcrdma"
 )
 
-// A Call is what an observer sees of a call that has reached a server. It must not change the slices.
+// A Call is what an observer sees of a call that has reached a server. It must not change the slice.
 type Call struct {
 	Procedure rpc.Procedure
 	// Names holds the RFC's name of a procedure of NFS version 3, or those of a COMPOUND's operations.
 	Names []string
-	// Header is the transport header, with the XID and the chunks.
-	Header rpcrdma.Header
-	// Peer is the host:port address that the call came from.
-	Peer string
-	Node *Node
 }
 
 type observer struct {
@@ -49,7 +43,7 @@ func (s *script) show(o faultPoint) {
 	s.mu.Unlock()
 	for _, observer := range observers {
 		if x := o.exchange; observer.trigger.matches(o) {
-			observer.see(Call{Procedure: x.Procedure, Names: namesOf(x), Header: x.Call, Peer: x.Peer, Node: o.node})
+			observer.see(Call{Procedure: x.Procedure, Names: namesOf(x)})
 		}
 	}
 }

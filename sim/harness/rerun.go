@@ -73,7 +73,7 @@ func (r *reruns) noteCompound(x *Exchange) {
 	if !ok || succeeded == 0 || succeeded <= c.nameChange && putOff {
 		return
 	}
-	now, name := change{c.sequence.Session, x.Node.Reboots()}, c.ops[c.nameChange].String()
+	now, name := change{c.sequence.Session, x.Node.Server.Reboots()}, c.ops[c.nameChange].String()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch first, again := r.unknown[string(c.body)]; {
@@ -118,7 +118,7 @@ func (r *reruns) note(x *Exchange) {
 	if x.Procedure.Program != nfs3.Program || p < nfs3.ProcCreate || p > nfs3.ProcLink || x.failed || x.Context.Err() != nil {
 		return
 	}
-	key := cacheKey{node: x.Node, reboots: x.Node.Reboots(), host: x.ledger.peer.Addr()}
+	key := cacheKey{node: x.Node, reboots: x.Node.Server.Reboots(), host: x.ledger.peer.Addr()}
 	if r.byPort {
 		key.port = x.ledger.peer.Port()
 	}

@@ -46,7 +46,7 @@ func beforeCompound(name string, do func(*server.Server) int) Fault {
 // of a delegation can overtake the reply that grants it.
 func RecallDelegations() Fault {
 	return afterRun("recall the delegations", func(x *Exchange, reply *server.Reply) {
-		x.Node.RecallDelegations()
+		x.Node.Server.RecallDelegations()
 		x.Wait(nil, time.Millisecond)
 		x.Send(reply)
 	}).needing(isCompound)

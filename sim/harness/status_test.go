@@ -160,6 +160,18 @@ func TestAnObserverTakesNoChanceFromAFaultOnAnyProgram(t *testing.T) {
 	assert.Equal(t, []int{4, 2, 2}, []int{int(all.Load()), int(some.Load()), rule.Fired()})
 }
 
+func TestObserverSeesTheNamesOfNFS(t *testing.T) {
+	for _, version := range []nfs.Version{nfs.Version3, nfs.Version42} {
+		h := harness.New(t, harness.Config{Parallel: true, Options: nfsrdma.Options{Version: version}})
+		client, seen := h.Client(), make(chan []string, 8)
+		h.Observe(harness.Trigger{Procedure: "REMOVE"}, func(c harness.Call) { seen <- c.Names })
+		require.NoError(t, client.WriteFile(t.Context(), "f", nil, 0o644))
+		require.NoError(t, client.Remove(t.Context(), "f"))
+		require.Len(t, seen, 1)
+		assert.Contains(t, <-seen, "REMOVE")
+	}
+}
+
 func TestMeaninglessObserversAreRefused(t *testing.T) {
 	observe := func(config harness.Config, trigger harness.Trigger, see func(harness.Call)) string {
 		return fatal(config, func(h *harness.Harness) { h.Observe(trigger, see) })

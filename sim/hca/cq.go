@@ -48,7 +48,7 @@ func (d *Device) CreateCQ(config verbs.CQConfig) (verbs.CompletionQueue, error) 
 		return nil, err
 	}
 	// The ring has one entry more than it can hold, as on mlx5.
-	pinned := profile.queueBytes(config.Depth+1, profile.PinnedEntries.Completion)
+	pinned := profile.queueBytes(config.Depth+1, profile.pinnedEntries.completion)
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if err := d.pin(pinned); err != nil {

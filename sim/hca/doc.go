@@ -16,7 +16,7 @@
 //
 // # Physical adapters
 //
-//	queues that count as locked memory      MLX5, Profile.PinnedEntries
+//	queues that count as locked memory      MLX5
 //	a reported limit above the real one     MLX5, Profile.RealSendDepth
 //	a route that moves to another adapter   Host.SetRoute, Host.SetLocal
 //	an adapter that goes and comes back     Host.Remove, Host.Restore

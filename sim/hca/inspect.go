@@ -31,7 +31,7 @@ type Stats struct {
 	BufferedBytes uint64
 
 	// Regions and QueuePairs are those open now, and Pinned is the bytes of the registered pages, and of the
-	// queues under [Profile.PinnedEntries].
+	// queues under [MLX5].
 	Regions, QueuePairs int
 	Pinned              int64
 	// Closed is whether Close has succeeded.

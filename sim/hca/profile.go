@@ -25,15 +25,16 @@ type Profile struct {
 	Overflow OverflowPolicy
 	// RoundQueues rounds the sizes of queues up to a power of two, as siw does.
 	RoundQueues bool
-	// PinnedEntries makes queues count against MaxPinned. Each takes whole pages.
-	PinnedEntries EntrySizes
 	// RealSendDepth, if set, is the deepest send queue that can be made, whatever MaxSendDepth reports. A deeper one is
 	// refused with [verbs.ErrExhausted].
 	RealSendDepth int
+
+	// pinnedEntries makes queues count against MaxPinned. Each takes whole pages.
+	pinnedEntries entrySizes
 }
 
-// EntrySizes are the bytes of locked memory that one entry of each kind of queue takes.
-type EntrySizes struct{ Send, Receive, Completion int }
+// entrySizes are the bytes of locked memory that one entry of each kind of queue takes.
+type entrySizes struct{ send, receive, completion int }
 
 // BothModes returns the default profile, which supports FRMR and REGISTER.
 func BothModes() Profile {
@@ -87,7 +88,7 @@ func MemoryWindows() Profile {
 func MLX5() Profile {
 	p := MemoryWindows()
 	p.Name, p.MaxPinned, p.MaxReads = "mlx5_0", 8<<20, 16
-	p.RoundQueues, p.PinnedEntries = true, EntrySizes{Send: 256, Receive: 16, Completion: 64}
+	p.RoundQueues, p.pinnedEntries = true, entrySizes{send: 256, receive: 16, completion: 64}
 	p.RealSendDepth = p.MaxSendDepth / 4
 	return p
 }

@@ -59,8 +59,8 @@ func (pd *domain) newQueuePair(config *verbs.QPConfig) (*queuePair, error) {
 	q := &queuePair{device: d, domain: pd, cq: cq, done: make(chan struct{})}
 	q.sq.ring = make([]workRequest, profile.queueSize(config.SendDepth))
 	q.rq.ring = make([]verbs.ReceiveRequest, profile.queueSize(config.ReceiveDepth))
-	q.pinned = profile.queueBytes(config.SendDepth, profile.PinnedEntries.Send) +
-		profile.queueBytes(config.ReceiveDepth, profile.PinnedEntries.Receive)
+	q.pinned = profile.queueBytes(config.SendDepth, profile.pinnedEntries.send) +
+		profile.queueBytes(config.ReceiveDepth, profile.pinnedEntries.receive)
 
 	d.mu.Lock()
 	err := pd.usable()

@@ -29,9 +29,6 @@ func (c Conn) Call(ctx context.Context, call rpc.Callback) (results []byte, err 
 	return rpc.ParseReply(reply)
 }
 
-// Done is closed when the connection has ended.
-func (c Conn) Done() <-chan struct{} { return c.inner.Done() }
-
 // An Answer is a client's reply in the reverse direction, over RDMA.
 type Answer struct {
 	Header rpcrdma.Header

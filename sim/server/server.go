@@ -99,7 +99,7 @@ func (s *Server) Lookup(dir []byte, name string) []byte {
 	return r.File.Bytes()
 }
 
-// Reboots is [Stats.Reboots], without the cost of the other counts.
+// Reboots counts the calls of [Server.Reboot].
 func (s *Server) Reboots() uint64 { return s.reboots.Load() }
 
 // Disconnect ends every connection and waits for the calls that are running. The server goes on listening, and
@@ -162,8 +162,6 @@ type Stats struct {
 	// Connections is the number of connections that clients have asked for, and OpenConnections of those still open.
 	Connections     uint64
 	OpenConnections int
-	// Reboots counts the calls of [Server.Reboot].
-	Reboots uint64
 
 	// The rest describes version 4.
 
@@ -195,7 +193,6 @@ func (s *Server) Stats() Stats {
 	stats := Stats{
 		Calls: s.dispatcher.Calls(), NFS: map[string]uint64{}, DuplicateHits: s.dispatcher.Hits(),
 		Connections: s.connections.Load(), OpenConnections: int(s.open.Load()), ImmediateCalls: s.immediate.Load(),
-		Reboots: s.reboots.Load(),
 
 		Operations: v4.Operations, Compounds: v4.Compounds, Replays: v4.Replays, ReusedSlots: v4.ReusedSlots,
 		Clients: v4.Clients, Sessions: v4.Sessions, Opens: v4.Opens,

@@ -70,7 +70,7 @@ func (t *Transport) Activity() (all rpc.Activity) {
 // activity describes the lane, except for its calls.
 func (l *lane) activity() rpc.ConnectionActivity {
 	l.mu.Lock()
-	a := rpc.ConnectionActivity{Path: l.path.Path, State: rpc.StateIdle}
+	a := rpc.ConnectionActivity{Server: l.path.Server, Local: l.path.Local, State: rpc.StateIdle}
 	c, failure := l.conn.Load(), l.failure
 	switch {
 	case c.live() && c.suspect.Load():

@@ -117,7 +117,7 @@ func (t *Transport) Paths() (stats []rpc.PathStats) {
 		p, c, _ := l.state()
 		if _, seen := index[p]; !seen {
 			index[p] = len(stats)
-			stats = append(stats, rpc.PathStats{Path: p.Path, Replies: p.replies.Load(), Losses: p.losses.Load()})
+			stats = append(stats, rpc.PathStats{Server: p.Server, Local: p.Local, Replies: p.replies.Load(), Losses: p.losses.Load()})
 		}
 		s := &stats[index[p]]
 		s.Connections++

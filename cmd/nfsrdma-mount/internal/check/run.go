@@ -119,7 +119,7 @@ type site struct {
 func (s *site) run(ctx context.Context) (results []Result, err error) {
 	paths := s.mount.Transport().(rpc.PathReporter).Paths()
 	path := slices.MaxFunc(paths, func(a, b rpc.PathStats) int { return a.Live - b.Live })
-	s.path, s.wrong = path.Path, map[string]bool{}
+	s.path, s.wrong = rpc.Path{Server: path.Server, Local: path.Local}, map[string]bool{}
 	modes := []reg.Mode{reg.Auto}
 	if s.options.Proto != nfsrdma.TCP {
 		for _, mode := range []reg.Mode{reg.FRMR, reg.Register} {
