@@ -53,9 +53,10 @@ func TestNoOtherLibraryPackageImportsPrometheus(t *testing.T) {
 	require.NoError(t, err)
 	var importers []string
 	for line := range strings.Lines(string(out)) {
-		if path, deps, _ := strings.Cut(line, " "); strings.Contains(deps, "github.com/prometheus/") {
-			importers = append(importers, strings.TrimPrefix(path, module))
+		path, deps, _ := strings.Cut(strings.TrimPrefix(line, module), " ")
+		if !strings.HasPrefix(path, "/cmd/") && strings.Contains(deps, "github.com/prometheus/") {
+			importers = append(importers, path)
 		}
 	}
-	assert.ElementsMatch(t, []string{"/cmd/nfsrdma-mount", "/internal/metrics", "/nfsprom"}, importers)
+	assert.ElementsMatch(t, []string{"/internal/metrics", "/nfsprom"}, importers)
 }
