@@ -344,8 +344,8 @@ func TestCallThatSilencesEachConnectionGetsThroughInTheEnd(t *testing.T) {
 		h := newCluster(t, config, 3)
 		transport := h.Transport()
 		var busy sync.Map
-		tries := h.Inject(harness.AtServer("take 8 s", func(x *harness.Exchange) {
-			if busy.Store(x.Context, true); x.Wait(nil, 8*time.Second) {
+		tries := h.Inject(harness.AtServer("take 7 s", func(x *harness.Exchange) {
+			if busy.Store(x.Context, true); x.Wait(nil, 7*time.Second) {
 				x.Serve()
 			}
 		}), harness.Trigger{Times: harness.Always})
@@ -357,7 +357,7 @@ func TestCallThatSilencesEachConnectionGetsThroughInTheEnd(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
 		require.NoError(t, chunked().do(ctx, transport))
-		assert.Equal(t, 4, tries.Fired(), "it is given 3, 3, 5 and 9 s")
+		assert.Equal(t, 4, tries.Fired(), "it is given 3, 3, 5 and 9 s, or a second less if a probe follows it at once")
 	})
 }
 
