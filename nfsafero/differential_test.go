@@ -215,7 +215,7 @@ func TestRandomOperationsGoAsOnOsFs(t *testing.T) {
 			require.Equal(t, local.walk(), remote.walk(), "seed %d", seed)
 		}
 		for _, errno := range []syscall.Errno{syscall.ENOENT, syscall.EEXIST, syscall.ENOTDIR, syscall.EISDIR, syscall.ENOTEMPTY, syscall.EBADF} {
-			assert.True(t, strings.Contains(seen.String(), errno.Error()), "no operation failed with %q", errno)
+			assert.Positive(t, strings.Count(seen.String(), errno.Error()), "no operation failed with %q", errno)
 		}
 	})
 }
