@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -307,7 +308,7 @@ func TestCpTakesADashForStandardInputAndOutput(t *testing.T) {
 	r.must("cp", "-", export+"/piped")
 	r.must("cp", "./-", export)
 	o := r.run("cp", "-v", export+"/piped", export+"/-", "-")
-	assert.True(t, o.stdout == data+"skipped"+data, "standard output holds only the data")
+	assert.Equal(t, sha256.Sum256([]byte(data+"skipped"+data)), sha256.Sum256([]byte(o.stdout)), "standard output holds only the data")
 	assert.Equal(t, 2, strings.Count(o.stderr, "-> '-'\n"))
 	r.run("cp", "-r", export, "-").assertFails(t, "cannot write directory")
 }
