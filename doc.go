@@ -1,4 +1,4 @@
-// Package nfsrdma mounts NFSv3 exports over RDMA (RFC 8166), or over TCP, from a Go program.
+// Package nfsrdma mounts exports of NFS 3, 4.1 and 4.2 over RDMA (RFC 8166), or over TCP, from a Go program.
 //
 // [Mount] takes a source and options as mount.nfs does, and returns a client shaped like package os:
 //

@@ -262,10 +262,17 @@ func TestCallThatWaitedForAFailedRecoveryHasItsCause(t *testing.T) {
 func TestOpenIsClosedAlthoughItsRecoveryGotABadReply(t *testing.T) {
 	for name, lose := range map[string]func(*testing.T, *harness.Harness, *nfs.File){
 		"the reclaim's reply is unusable": func(t *testing.T, h *harness.Harness, _ *nfs.File) {
-			h.Inject(harness.WrongLength(1<<20), harness.Trigger{Procedure: "OPEN"})
-			h.Inject(harness.DropCall(), harness.Trigger{Procedure: "SEQUENCE", Skip: 1}) // It would settle the reclaim's slot.
+			// The client may notice the reboot by itself, so the recovery is held until Mkdir waits for it too.
+			release, made := make(chan struct{}), make(chan error)
+			held := h.Inject(harness.HoldReply(release), harness.Trigger{Procedure: "CREATE_SESSION"})
 			h.Server.Reboot()
-			require.Error(t, h.Client().Mkdir(t.Context(), "dir", 0o755))
+			go func() { made <- h.Client().Mkdir(t.Context(), "dir", 0o755) }()
+			require.True(t, held.Await(1))
+			synctest.Wait()
+			h.Inject(harness.WrongLength(1<<20), harness.Trigger{Procedure: "OPEN"})
+			h.Inject(harness.DropCall(), harness.Trigger{Procedure: "SEQUENCE"}) // It would settle the reclaim's slot.
+			close(release)
+			require.Error(t, <-made)
 			synctest.Wait()
 		},
 		"the new open's reply lacks its handle": func(t *testing.T, h *harness.Harness, f *nfs.File) {

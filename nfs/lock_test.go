@@ -83,6 +83,7 @@ func withPair(t *testing.T, setup harness.Config, test func(*testing.T, *pair)) 
 			assert.Equal(t, 1, p.Server.Stats().Clients)
 		}()
 		require.NoError(t, p.other.WriteFile(t.Context(), "f", []byte("first"), 0o644))
+		synctest.Wait() // Its CLOSE is sent in the background, and until then the server gives no delegation.
 		test(t, p)
 	})
 }

@@ -22,7 +22,7 @@ type FS interface {
 	// OpenForWriting opens a file that exists. The flag is zero or O_TRUNC.
 	OpenForWriting(ctx context.Context, f *file, flag int) (io.WriteCloser, error)
 
-	// CreateTemp makes a regular file under a random name, which nobody else can have chosen.
+	// CreateTemp makes a regular file. Like Symlink and Link, it needs a random name, which nobody else can have chosen.
 	CreateTemp(ctx context.Context, temp Path, perm fs.FileMode) (*file, tempFile, error)
 	Mkdir(ctx context.Context, p Path, perm fs.FileMode) (*file, error)
 	Symlink(ctx context.Context, text string, p Path) (*file, error)

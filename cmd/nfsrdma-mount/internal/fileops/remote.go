@@ -204,14 +204,19 @@ func (r remote) create(ctx context.Context, name nfs.Name, perm fs.FileMode) (nf
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(createGrace, cancel) })()
 	node, err := r.handles.Create(longer, name, perm)
+	return r.acceptOwn(ctx, name, node, err, func(found nfs.Node) bool { return found.Attr.Mode.IsRegular() && found.Attr.Size == 0 })
+}
+
+// acceptOwn takes the result of a call that makes a random name. Nobody else knows that name, so EEXIST means that the call
+// made the file, and was sent again after the server had restarted.
+func (r remote) acceptOwn(ctx context.Context, name nfs.Name, made nfs.Node, err error, isOwn func(nfs.Node) bool) (nfs.Node, error) {
 	if !errors.Is(err, syscall.EEXIST) {
-		return node, err
+		return made, err
 	}
-	// Nobody else knows the name, so this call made the file, and was sent again after the server had restarted.
-	if node, err = r.handles.Lookup(ctx, name); err == nil && (!node.Attr.Mode.IsRegular() || node.Attr.Size > 0) {
+	if made, err = r.handles.Lookup(ctx, name); err == nil && !isOwn(made) {
 		err = syscall.EEXIST
 	}
-	return node, err
+	return made, err
 }
 
 func (r remote) Mkdir(ctx context.Context, p Path, perm fs.FileMode) (*file, error) {
@@ -225,7 +230,10 @@ func (r remote) Mkdir(ctx context.Context, p Path, perm fs.FileMode) (*file, err
 }
 
 func (r remote) Symlink(ctx context.Context, text string, p Path) (*file, error) {
-	return r.at(ctx, p, func(name nfs.Name) (nfs.Node, error) { return r.handles.Symlink(ctx, text, name) })
+	return r.at(ctx, p, func(name nfs.Name) (nfs.Node, error) {
+		node, err := r.handles.Symlink(ctx, text, name)
+		return r.acceptOwn(ctx, name, node, err, func(found nfs.Node) bool { return found.Attr.Mode.Type() == fs.ModeSymlink })
+	})
 }
 
 func (r remote) Link(ctx context.Context, first, p Path) error {
@@ -237,7 +245,9 @@ func (r remote) Link(ctx context.Context, first, p Path) error {
 	if err != nil {
 		return err
 	}
-	return r.handles.Link(ctx, handle, name)
+	err = r.handles.Link(ctx, handle, name)
+	_, err = r.acceptOwn(ctx, name, nfs.Node{}, err, func(found nfs.Node) bool { return found.Handle == handle })
+	return err
 }
 
 // Rename can also move a file to another directory, if to has the handle of that.

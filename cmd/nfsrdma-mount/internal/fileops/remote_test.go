@@ -121,21 +121,27 @@ func TestDirectoriesDoNotWaitForEachOther(t *testing.T) {
 }
 
 func TestCallThatIsSentAgainAfterARestartStillCounts(t *testing.T) {
-	inFiles(t, "src")
-	for _, proc := range []string{"CREATE", "WRITE", "SETATTR", "RENAME"} {
+	inFiles(t, "src", "tree/file")
+	require.NoError(t, os.Link("tree/file", "tree/hard"))
+	require.NoError(t, os.Symlink("hard", "tree/soft"))
+	for _, proc := range []string{"CREATE", "WRITE", "SETATTR", "RENAME", "LINK", "SYMLINK"} {
+		source, copied, want := "src", "out", "src"
+		if strings.HasSuffix(proc, "LINK") {
+			source, copied, want = "tree", "out/soft", "tree/file"
+		}
 		t.Run(proc, func(t *testing.T) {
 			h, done := harness.New(t, harness.Config{}), make(chan error)
 			held := h.Inject(harness.HoldReply(make(chan struct{})), harness.Trigger{Procedure: proc})
 			dst := onServer(h, "out")
-			go func() { done <- copyTo(t.Context(), archive, Local("src"), dst) }()
+			go func() { done <- copyTo(t.Context(), archive, Local(source), dst) }()
 			require.True(t, held.Await(1))
 			require.Eventually(t, func() bool { return h.Server.Stats().NFS[proc] == 1 }, time.Minute, time.Millisecond)
 			h.Server.Reboot()
 			require.NoError(t, <-done)
 			assert.EqualValues(t, 2, h.Server.Stats().NFS[proc])
-			data, err := h.Client().ReadFile(t.Context(), "out")
+			data, err := h.Client().ReadFile(t.Context(), copied)
 			require.NoError(t, err)
-			assert.Equal(t, "src", string(data))
+			assert.Equal(t, want, string(data))
 		})
 	}
 }
