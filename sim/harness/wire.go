@@ -88,6 +88,9 @@ func (w *wire) arrive(x *server.Exchange, node *Node) *ledger {
 	} else {
 		problems = append(problems, l.checkRules(x)...)
 	}
+	if w.harness.standalone != nil && x.Context.Err() != nil {
+		problems = nil // The call was received before its connection ended, and that one's ledger may be forgotten.
+	}
 	l.unanswered[call.XID] = keys
 	w.mu.Unlock()
 	if w.habits {
