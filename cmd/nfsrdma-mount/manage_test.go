@@ -5,6 +5,7 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"io/fs"
 	"net/netip"
 	"os"
 	"testing"
@@ -12,7 +13,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/nfsrdma/nfsrdma"
 	"github.com/nfsrdma/nfsrdma/cmd/nfsrdma-mount/internal/embedded"
+	"github.com/nfsrdma/nfsrdma/nfs"
+	"github.com/nfsrdma/nfsrdma/rpc"
+	"github.com/nfsrdma/nfsrdma/sim/harness"
 	"github.com/nfsrdma/nfsrdma/sim/server"
 )
 
@@ -124,6 +129,21 @@ func TestDfShowsWhatTheServerHolds(t *testing.T) {
 	})
 	assert.Equal(t, "-", usage{}.percent())
 	assert.Equal(t, "50%", usage{TotalBytes: 100, UsedBytes: 45, AvailableBytes: 45}.percent())
+}
+
+func TestSearchForExportsEndsWhereTheyBegin(t *testing.T) {
+	h, ctx := harness.New(t, harness.Config{Options: nfsrdma.Options{Version: nfs.Version42}}), t.Context()
+	client := h.Client()
+	for dir, perm := range map[string]fs.FileMode{"srv/open": 0o777, "srv/files/sub": 0o755, "srv/shut": 0o700, "data/a/b": 0o755} {
+		require.NoError(t, client.MkdirAll(ctx, dir, 0o755))
+		require.NoError(t, client.Chmod(ctx, dir, perm))
+	}
+	require.NoError(t, client.WriteFile(ctx, "srv/files/file", nil, 0o644))
+	require.NoError(t, client.Chmod(ctx, ".", 0o755))
+	s := exportSearch{client: client}
+	found, _ := s.below(nfs.WithCredential(ctx, rpc.AuthSys{UID: 4321, GID: 4321}.Credential()), "/", 0)
+	require.NoError(t, s.err)
+	assert.Equal(t, []exportReport{{Path: "/data"}, {Path: "/srv/files"}, {Path: "/srv/open"}, {Path: "/srv/shut"}}, found)
 }
 
 func TestExportsAreListedOrInferred(t *testing.T) {

@@ -39,6 +39,8 @@ func (r Remover) Remove(ctx context.Context, p Path) error {
 		return nil
 	case errors.Is(err, syscall.EROFS):
 		return failed("remove", p, errors.New("it is on a read-only file system, or is the root of an export"))
+	case !errors.Is(err, fs.ErrExist) && !errors.Is(err, fs.ErrPermission): // ErrExist covers ENOTEMPTY.
+		return failed("remove", p, err)
 	}
 	top := &removal{server: server, dir: f, report: func(err error) {
 		if ctx.Err() == nil { // A cancellation makes everything under way fail.
