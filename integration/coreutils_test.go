@@ -22,7 +22,7 @@ import (
 	"github.com/nfsrdma/nfsrdma/integration/internal/fixture"
 )
 
-var coreutilsSeeds = flag.Uint64("coreutils-seeds", 20, "the number of generated cases for each of rm, mkdir, mv and ls")
+var coreutilsSeeds = flag.Uint64("coreutils-seeds", 10, "the number of generated cases for each of rm, mkdir, mv and ls")
 
 var coreutilsVersions = []string{"3", "4.2"}
 

@@ -26,7 +26,7 @@ type lister struct {
 	// files holds the operands that are not directories. They come first, as in ls(1).
 	files       []entry
 	directories []listing
-	// headings says that each directory is named above its entries, and printed that a blank line must come first.
+	// headings says that each directory is named above its entries, and printed that one has been printed.
 	headings, printed bool
 	// reported collects what --json prints at the end.
 	reported []entry
@@ -161,7 +161,9 @@ func (l *lister) describe(ctx context.Context, client *nfs.Client, name string, 
 
 func (l *lister) print(ctx context.Context) error {
 	l.printEntries(l.files)
-	l.printed = len(l.files) > 0
+	if len(l.files) > 0 && len(l.directories) > 0 && !l.json {
+		l.printLine("")
+	}
 	for _, dir := range l.directories {
 		if !l.recursive {
 			l.printDirectory(dir)
