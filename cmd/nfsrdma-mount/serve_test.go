@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
-	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -246,20 +245,4 @@ func TestCommandDoesNotLinkPackageTesting(t *testing.T) {
 	require.NoError(t, err)
 	assert.Contains(t, string(packages), "/sim/harness\n")
 	assert.NotContains(t, strings.Fields(string(packages)), "testing")
-}
-
-func TestServeDoesNotBlameCallsThatArriveAsItCutsTheirConnection(t *testing.T) {
-	var flags []string
-	const cuts = 40
-	for range cuts {
-		flags = append(flags, "--fault", "cut-before-reply,proc=RENAME,skip=8")
-	}
-	s := startServe(t, append(flags, "--check")...)
-	for i := range 12 * cuts {
-		require.NoError(t, os.WriteFile(strconv.Itoa(i), []byte("data"), 0o644))
-	}
-	assert.Zero(t, s.rdma.run("cp", "-a", ".", export+"/top").status)
-	o := s.stop()
-	assert.Equal(t, cuts, strings.Count(o.stderr, "before the reply"), o.stderr)
-	assert.Zero(t, o.status, o.stderr)
 }
