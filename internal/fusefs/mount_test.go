@@ -153,7 +153,10 @@ func TestEachReaderGetsOneWholeReportOfAnySize(t *testing.T) {
 			})
 		}
 		readers.Wait()
-		assert.Empty(t, s.server.fs.reports.reports)
+		pager := &s.server.fs.reports
+		pager.mu.Lock()
+		assert.Empty(t, pager.reports)
+		pager.mu.Unlock()
 	}
 }
 
