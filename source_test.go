@@ -60,6 +60,7 @@ func TestBadSourceSaysHowToWriteOne(t *testing.T) {
 		"a,b:/export":          "neither a host name",
 		"a\nb:/export":         "neither a host name",
 		"nfs://server/a#b":     "%23",
+		"nfs://server/a/?":     "%3F",
 		"nfs://server/a%zz":    "escape",
 		"nfs://server/a%00":    "NUL",
 		"nfs://server:x/a":     "port",
