@@ -61,9 +61,7 @@ func (a *app) cpCommand() *cobra.Command {
 		},
 	}
 	flags := cmd.Flags()
-	flags.BoolVarP(&c.Recursive, "recursive", "r", false, "copy directories, and links as links (also -R)")
-	flags.BoolVarP(&c.Recursive, "Recursive", "R", false, "")
-	flags.Lookup("Recursive").Hidden = true
+	addRecursiveFlag(cmd, &c.Recursive, "copy directories, and links as links")
 	flags.BoolVarP(&c.Preserve, "preserve", "p", false, "keep modes, times and, where allowed, owners")
 	flags.BoolVarP(&archive, "archive", "a", false, "like -rp, and keep hard links")
 	flags.BoolVarP(&c.NoClobber, "no-clobber", "n", false, "leave existing files alone")

@@ -39,7 +39,7 @@ func (a *app) exportsCommand() *cobra.Command {
 				return err
 			}
 			if e.source.Path != "/" {
-				return usageError(cmd, fmt.Errorf("'%s' has a path, but only a server is wanted", args[0]))
+				return usageError(cmd, fmt.Errorf("'%s' has a path or a port, but only a server is wanted", args[0]))
 			}
 			exports, err := e.exports(cmd.Context())
 			if err != nil {

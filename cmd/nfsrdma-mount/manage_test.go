@@ -51,7 +51,9 @@ func TestRefusalsChangeNothing(t *testing.T) {
 			"127.0.0.1:export": "root of an export", top + "/../../export": "root of an export",
 			top + "/toexport/.": "'.' or '..'", top + "/dir/..": "'.' or '..'", top + "/./": "'.' or '..'",
 			top + "/link/": "symbolic link", top + "/toexport/": "symbolic link",
-			"127.0.0.1:/": "export",
+			"127.0.0.1:/": "export", "nfs://127.0.0.1/export/top/dir/?": "%3F",
+			top + "/toexport/../dir": "'..' comes after", top + "/file/../dir": "'..' comes after", top + "/gone/../dir": "no such file",
+			top + "/dir/*": "not expanded", top + "/*/file": "not expanded",
 		} {
 			r.run("rm", "-rf", operand).assertFails(t, message)
 			r.run("mv", operand, top+"/new").assertFails(t, message)
@@ -61,6 +63,7 @@ func TestRefusalsChangeNothing(t *testing.T) {
 		r.run("rm", "-rf", "dir").assertFails(t, "local path")
 		r.run("mkdir", "new").assertFails(t, "SERVER:/PATH")
 		r.run("mkdir", "-p", top+"/dangling/sub").assertFails(t, "file exists")
+		r.run("mv", top+"/dir/file", top+"/toexport/../file").assertFails(t, "'..' comes after")
 		r.run("mv", top, top+"/dir").assertFails(t, "into itself")
 		for _, operands := range [][2]string{{"file", "new"}, {"file", top}, {top + "/file", "dir"}, {top + "/file", "new"}} {
 			r.run("mv", operands[0], operands[1]).assertFails(t, "'cp -a'")
@@ -81,6 +84,15 @@ func TestRmRemovesLinksAndNotWhatTheyLeadTo(t *testing.T) {
 		assert.Equal(t, export+":\nkept\n\n"+export+"/kept:\nsub\n\n"+export+"/kept/sub:\n", r.must("ls", "-R", export))
 		r.must("rm", "-f")
 		r.run("rm").assertFails(t, "missing operand")
+	})
+}
+
+func TestRmAndMvTakeDotsAfterADirectoryAndStarsInAName(t *testing.T) {
+	inBothVersions(t, func(t *testing.T, r rig) {
+		r.must("mv", top+"/dir/../file", top+"/toexport/top/dir/../dir/*")
+		assert.Equal(t, "*\nfile\n", r.must("ls", top+"/dir"))
+		r.must("rm", top+"/dir/*")
+		assert.Equal(t, "file\n", r.must("ls", top+"/dir"))
 	})
 }
 

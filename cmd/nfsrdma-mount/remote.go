@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"net"
@@ -91,6 +92,9 @@ func (a *app) withEntry(ctx context.Context, operand string, use func(fileops.Pa
 	if err != nil {
 		return err
 	}
+	if err := a.checkDotDots(ctx, source); err != nil {
+		return cannot("access", operand, err)
+	}
 	typed := source.Path
 	source.Path = path.Clean(typed)
 	return a.withPath(ctx, source.String(), func(p fileops.Path) error {
@@ -100,6 +104,29 @@ func (a *app) withEntry(ctx context.Context, operand string, use func(fileops.Pa
 		}
 		return use(p)
 	})
+}
+
+// checkDotDots fails unless each ".." in the path comes after a directory. It is resolved by name, so after a symbolic
+// link it would lead to another file than it does on the server.
+func (a *app) checkDotDots(ctx context.Context, source nfsrdma.Source) error {
+	before := source
+	before.Path = "/"
+	for name := range strings.SplitSeq(source.Path, "/") {
+		if name == ".." {
+			err := a.withRemote(ctx, before.String(), func(remote remoteOperand) error {
+				info, err := remote.client.Lstat(ctx, remote.name)
+				if err == nil && !info.IsDir() {
+					return errors.New("'..' comes after a symbolic link or a file; write the path without it")
+				}
+				return err
+			})
+			if err != nil {
+				return err
+			}
+		}
+		before.Path = path.Join(before.Path, name)
+	}
+	return nil
 }
 
 // withPath is withRemote for an operand that may also be a local path.

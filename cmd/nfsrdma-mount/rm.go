@@ -28,10 +28,7 @@ func (a *app) rmCommand() *cobra.Command {
 			})
 		},
 	}
-	flags := cmd.Flags()
-	flags.BoolVarP(&r.Recursive, "recursive", "r", false, "remove directories and all that they hold (also -R)")
-	flags.BoolVarP(&r.Recursive, "Recursive", "R", false, "")
-	flags.Lookup("Recursive").Hidden = true
-	flags.BoolVarP(&r.Force, "force", "f", false, "ignore operands that do not exist")
+	addRecursiveFlag(cmd, &r.Recursive, "remove directories and all that they hold")
+	cmd.Flags().BoolVarP(&r.Force, "force", "f", false, "ignore operands that do not exist")
 	return cmd
 }

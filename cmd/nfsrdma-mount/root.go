@@ -137,6 +137,13 @@ func (a *app) addJSONFlag(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&a.json, "json", false, "print JSON")
 }
 
+// addRecursiveFlag adds -r and -R. A flag can have only one letter, so the second is a hidden flag of its own.
+func addRecursiveFlag(cmd *cobra.Command, recursive *bool, usage string) {
+	cmd.Flags().BoolVarP(recursive, "recursive", "r", false, usage+" (also -R)")
+	cmd.Flags().BoolVarP(recursive, "Recursive", "R", false, "")
+	cmd.Flags().Lookup("Recursive").Hidden = true
+}
+
 // addHumanFlag gives -h the meaning that it has for ls(1) and df(1).
 func addHumanFlag(cmd *cobra.Command, human *bool, usage string) {
 	cmd.Flags().BoolVarP(human, "human-readable", "h", false, usage)

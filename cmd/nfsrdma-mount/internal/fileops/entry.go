@@ -12,6 +12,7 @@ var (
 	errExportRoot    = errors.New("it is the root of an export")
 	errLinkWithSlash = errors.New("it is a symbolic link; leave out the slash to name the link itself")
 	errLocal         = errors.New("it is a local path; write SERVER:/PATH or nfs://SERVER/PATH")
+	errWildcard      = errors.New("no file has that name, and '*' is not expanded on a server")
 )
 
 // findEntry returns the file that an operand of rm or mv names in its directory, and the server that has it. It follows
@@ -27,13 +28,15 @@ func findEntry(ctx context.Context, p Path) (*file, remote, error) {
 	case isDots(p.Base):
 		return nil, server, errDots
 	}
+	var f *file
 	dir, err := p.directory().stat(ctx, true)
-	if err != nil {
-		return nil, server, err
+	if err == nil {
+		p.parent = dir.handle
+		f, err = p.stat(ctx, false)
 	}
-	p.parent = dir.handle
-	f, err := p.stat(ctx, false)
 	switch {
+	case isMissing(err) && strings.Contains(p.Name, "*"): // Or rm -f would succeed, and leave all that the user meant.
+		err = errWildcard
 	case err != nil:
 	case f.info.IsDir() && !f.sharesFileSystem(dir):
 		err = errExportRoot
