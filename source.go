@@ -128,8 +128,6 @@ func parseURL(text string) (Source, error) {
 		return Source{}, errNoUser
 	case strings.Contains(text, "#"):
 		return Source{}, errors.New(`a "#" in a URL must be written %23`)
-	case u.ForceQuery: // To drop it would turn the pattern "dir/?" into the directory itself.
-		return Source{}, errors.New(`a "?" at the end of a URL must be written %3F`)
 	case isIPv6(u.Host):
 		return Source{}, errors.New("an IPv6 address needs brackets")
 	}

@@ -25,6 +25,7 @@ func TestSourcesAreReadAsPeopleTypeThem(t *testing.T) {
 		"nfs://[::1]:2050/export":    {Host: "::1", Path: "/export", Options: "port=2050"},
 		"nfs://[fe80::1%25eth0]/a":   {Host: "fe80::1%eth0", Path: "/a"},
 		"nfs://[fe80::1%eth0]/a":     {Host: "fe80::1%eth0", Path: "/a"},
+		"nfs://server/a?":            {Host: "server", Path: "/a"},
 		"nfs://server/a?proto=tcp&&": {Host: "server", Path: "/a", Options: "proto=tcp"},
 		"nfs://server/a?version=3&nfsport=1&mountport=2&uid=3&readahead=4&readonly": {
 			Host: "server", Path: "/a", Options: "vers=3,port=1,mountport=2,uid=3,ro",
@@ -60,7 +61,6 @@ func TestBadSourceSaysHowToWriteOne(t *testing.T) {
 		"a,b:/export":          "neither a host name",
 		"a\nb:/export":         "neither a host name",
 		"nfs://server/a#b":     "%23",
-		"nfs://server/a/?":     "%3F",
 		"nfs://server/a%zz":    "escape",
 		"nfs://server/a%00":    "NUL",
 		"nfs://server:x/a":     "port",

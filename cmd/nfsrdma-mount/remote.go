@@ -92,6 +92,10 @@ func (a *app) withEntry(ctx context.Context, operand string, use func(fileops.Pa
 	if err != nil {
 		return err
 	}
+	// A URL's empty query is dropped, which would turn the pattern "dir/?" into the directory itself.
+	if strings.HasSuffix(operand, "?") && !strings.HasSuffix(source.Path, "?") {
+		return cannot("access", operand, errors.New("a '?' at the end of a URL must be written %3F"))
+	}
 	if err := a.checkDotDots(ctx, source); err != nil {
 		return cannot("access", operand, err)
 	}
