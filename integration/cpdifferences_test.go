@@ -99,6 +99,10 @@ var cpDifferences = []struct {
 		"`-u` also copies a file of another size that is no newer",
 		"A target that another program left partial is newer than its source", nil,
 	},
+	{
+		"`-au` links a missing name only to a target that has the size and the time of its source",
+		"A newer target may hold other data", nil,
+	},
 }
 
 func TestManualListsTheSameDifferencesFromGNUCp(t *testing.T) {
