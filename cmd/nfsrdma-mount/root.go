@@ -108,7 +108,8 @@ func unknownCommand(root *cobra.Command, args []string) error {
 	if len(args) == 0 {
 		return usageError(root, errors.New("missing command"))
 	}
-	if similar := root.SuggestionsFor(args[0]); len(similar) > 0 {
+	// A word with a slash is a source that lacks its server, however close it is to a command's name.
+	if similar := root.SuggestionsFor(args[0]); len(similar) > 0 && !strings.Contains(args[0], "/") {
 		return fmt.Errorf("unknown command '%s'; did you mean '%s'?", args[0], similar[0])
 	}
 	return usageError(root, fmt.Errorf("unknown command '%s', and not a source such as SERVER:/EXPORT", args[0]))
