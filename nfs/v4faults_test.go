@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"errors"
 	"os"
 	"slices"
 	"sync/atomic"
@@ -342,5 +343,50 @@ func TestWriteFileThatMayHaveRunOutdatesReadAhead(t *testing.T) {
 		_, err = f.Read(got)
 		require.NoError(t, err)
 		assert.Equal(t, "new", string(got))
+	})
+}
+
+// The server has granted the first reclaim, and the client cannot learn of that from the session, which it has replaced.
+func TestOpenIsClosedAfterAReclaimThatWasUnansweredAndThenRefused(t *testing.T) {
+	const lease = 20 * time.Second
+	withSession(t, server.Config{Lease: lease, FullGrace: true}, func(t *testing.T, r *sessionRig) {
+		f, err := r.client.Create(t.Context(), "f")
+		require.NoError(t, err)
+		r.server.Reboot()
+		var garbled atomic.Bool
+		stop := r.always(func(q request) (rpc.Result, error) {
+			if garbled.Load() {
+				return rpc.Result{}, rpc.ErrNotSent
+			}
+			used, err := q.forward()
+			if r.server.Stats().Opens == 1 {
+				garbled.Store(true)
+				return rpc.Result{}, errors.Join(rpc.ErrProtocol, rpc.ErrMayHaveRun)
+			}
+			return used, err
+		})
+		_, err = r.client.Stat(t.Context(), "f")
+		require.Error(t, err)
+		require.True(t, garbled.Load())
+		time.Sleep(lease / 2)
+		stop()
+
+		var refused atomic.Bool
+		defer r.always(func(q request) (rpc.Result, error) {
+			switch {
+			case r.ran("DESTROY_SESSION") == 0 && bytes.Contains(q.Head, words(1, uint32(nfs4.OpSequence))):
+				return rpc.Result{}, rpc.ErrNotSent // It would settle the slot of the first reclaim.
+			case !bytes.Contains(q.Head, words(uint32(nfs4.OpOpen), 0)) || refused.Swap(true):
+				return q.forward()
+			}
+			used, err := q.forward()
+			return failFrom(q, used, 2, nfs4.OpOpen, nfs4.ErrNoGrace), err
+		})()
+		_, err = r.client.Stat(t.Context(), "f")
+		require.NoError(t, err)
+		require.True(t, refused.Load())
+		require.NoError(t, f.Close())
+		time.Sleep(2 * lease)
+		assert.Zero(t, r.server.Stats().Opens)
 	})
 }

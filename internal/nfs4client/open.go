@@ -16,6 +16,8 @@ type Open struct {
 	credential rpc.Credential
 	owner      []byte
 	state      atomic.Pointer[openState]
+	// doubtfulEpoch is the epoch in which a reclaim got no answer, so that the server may hold the open whatever state says.
+	doubtfulEpoch atomic.Uint64
 	// locks is nil unless a lock that was taken through the open is held.
 	locks atomic.Pointer[lockView]
 	own   LockOwner
@@ -172,6 +174,9 @@ func (o *Open) closeIfReleased() {
 func (o *Open) close() {
 	c := o.client
 	_ = c.untilAnswered(nil, func(s *session) error {
+		if err := o.learnStateid(s); mustRepeat(err) {
+			return err
+		}
 		state := o.state.Load()
 		if state.epoch == s.epoch && state.isOpen() {
 			if err := c.giveUp(s, o.credential, o.file(), state.id, nfs4.OpClose, (&nfs4.CloseArgs{Stateid: state.id}).Code); mustRepeat(err) {
@@ -185,6 +190,15 @@ func (o *Open) close() {
 		}
 		return nil
 	})
+}
+
+// learnStateid opens the file again if an unanswered reclaim may have left it open. The owner is the same, so the
+// server gives the stateid of that open, and one CLOSE ends both.
+func (o *Open) learnStateid(s *session) error {
+	if state := o.state.Load(); o.doubtfulEpoch.Load() != s.epoch || state.epoch == s.epoch && state.isOpen() {
+		return nil
+	}
+	return o.reopen(o.client.background, s, nfs4.OpenArgs{Claim: nfs4.ClaimFH})
 }
 
 // forget drops o from the client's opens, unless its state is no longer the one given. It is called under the client's lock.

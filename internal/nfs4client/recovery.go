@@ -126,6 +126,7 @@ func (c *Client) reclaim(ctx context.Context, s *session) error {
 func (o *Open) reclaimIn(ctx context.Context, s *session) (reclaimed bool, _ error) {
 	if o.state.Load().epoch != s.epoch {
 		if err := o.reopen(ctx, s, nfs4.OpenArgs{Claim: nfs4.ClaimPrevious}); mustRepeat(err) {
+			o.doubtfulEpoch.Store(s.epoch)
 			return false, err
 		}
 	}
