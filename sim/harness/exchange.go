@@ -3,6 +3,7 @@ package harness
 import (
 	"time"
 
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs3"
 	"github.com/nfsrdma/nfsrdma/rpcrdma"
 	"github.com/nfsrdma/nfsrdma/sim/server"
 )
@@ -89,6 +90,9 @@ func (x *Exchange) Run() *server.Reply {
 		reply = x.Exchange.Run()
 		s.checkOutcome(x)
 	} else {
+		if x.Procedure.Version == nfs3.Version {
+			defer x.harness.resends.enter(x)()
+		}
 		x.harness.reruns.note(x)
 		reply = x.Exchange.Run()
 		x.harness.reruns.noteCompound(x)

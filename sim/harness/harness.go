@@ -87,6 +87,7 @@ type Harness struct {
 	wire       wire
 	stalls     stalls
 	reruns     reruns
+	resends    resendOrder
 	outages    outages
 	reboots    sync.WaitGroup
 	holds      atomic.Int64 // Calls and replies that wait for a release.
