@@ -150,20 +150,24 @@ func LateRDMA() Fault {
 		x.Send(reply)
 		// The access waits until the client has invalidated the key. An earlier one would be allowed, and would only
 		// corrupt the server's own reply.
-		x.awaitInvalidation(verbs.Key(segments(&x.Call)[0].Handle))
-		x.accessIllegally(0)
+		if x.awaitInvalidation(verbs.Key(segments(&x.Call)[0].Handle)) {
+			x.accessIllegally(0)
+		}
 	}).needing(hasChunk)
 }
 
 // awaitInvalidation waits until the client has invalidated key. A client whose adapter is out of sight gets a second.
-func (x *Exchange) awaitInvalidation(key verbs.Key) {
+// It reports false if the connection begins to end first, when the queue pair and the key may both still work.
+func (x *Exchange) awaitInvalidation(key verbs.Key) bool {
 	if x.ledger.origin.device == nil {
-		x.Wait(nil, time.Second)
-		return
+		return x.Wait(nil, time.Second)
 	}
-	for x.ledger.origin.exposure(key) != nil && x.Wait(nil, time.Millisecond) {
-		continue
+	for x.ledger.origin.exposure(key) != nil {
+		if !x.Wait(nil, time.Millisecond) {
+			return false
+		}
 	}
+	return true
 }
 
 // OutOfRangeRDMA reaches one byte past the end of a segment, instead of running its call.
