@@ -246,3 +246,20 @@ func TestChaosFollowsItsSeedAndItsLimit(t *testing.T) {
 	assert.Contains(t, report, "seed 7; 10 faults fired")
 	assert.Contains(t, report, first[0]+", at GETATTR")
 }
+
+// The queue pair outlives the start of a disconnect by a moment, in which a key that is still valid works.
+func TestLateRDMABlamesNoClientWhoseConnectionEndsBeforeItInvalidates(t *testing.T) {
+	for range 200 {
+		problems := verdict(t, harness.Config{}, func(t *testing.T, h *harness.Harness) {
+			r := rogue{End: verbstest.NewEnd(t, h.Device), t: t, h: h}.greeted()
+			chunk := r.Register(make([]byte, 16), verbs.RemoteRead).Remote()
+			h.Inject(harness.LateRDMA(), harness.Trigger{Procedure: "WRITE"})
+			r.call(7, rpcrdma.Header{XID: 1, Reads: []rpcrdma.ReadSegment{
+				{Position: 40, Segment: rpcrdma.Segment{Handle: uint32(chunk.Key), Length: chunk.Length, Offset: chunk.Addr}},
+			}})
+			require.Len(t, h.Fired(), 1)
+			h.Server.Disconnect()
+		})
+		require.NotContains(t, problems, "the server read memory")
+	}
+}
