@@ -102,13 +102,30 @@ func withoutAttributesBefore(s *site) {
 	}), harness.Trigger{Procedure: "WRITE", Times: harness.Always})
 }
 
+// openAndAwaitRelease waits because the kernel sends RELEASE after close has returned. A late one would start the next
+// write on its way, and an open whose GETATTR overtakes that WRITE's reply must drop the pages.
+func openAndAwaitRelease(s *site, _ *os.File) {
+	s.open("db", os.O_WRONLY).Close()
+	fs := s.server.fs
+	require.Eventually(s.t, func() bool {
+		fs.mu.Lock()
+		defer fs.mu.Unlock()
+		for _, f := range fs.files {
+			if f.node.opens > 1 {
+				return false
+			}
+		}
+		return true
+	}, time.Minute, 100*time.Microsecond)
+}
+
 func TestOwnWritesKeepTheOtherPages(t *testing.T) {
 	const pages = 64
 	for name, between := range map[string]func(s *site, f *os.File){
 		"nothing":      func(*site, *os.File) {},
 		"fsync":        func(s *site, f *os.File) { require.NoError(s.t, f.Sync()) },
 		"stat":         func(s *site, _ *os.File) { s.stat("db") },
-		"other writer": func(s *site, _ *os.File) { s.open("db", os.O_WRONLY).Close() },
+		"other writer": openAndAwaitRelease,
 	} {
 		for _, likeLinux := range []bool{false, true} {
 			if likeLinux && name == "other writer" {
