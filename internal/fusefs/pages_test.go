@@ -138,7 +138,7 @@ func TestOwnWritesKeepTheOtherPages(t *testing.T) {
 				}
 				s.writeAt("db", "end", pages*page)
 				f := s.open("db", os.O_RDWR)
-				readAt(t, f, 0, pages*page)
+				readAt(t, f, 0, pages*page+len("end")) // To the end, or read-ahead could still be fetching that.
 				written := s.stat("db").Mtim
 				assert.Zero(t, s.calls(func() {
 					for i := range int64(pages) {
