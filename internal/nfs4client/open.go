@@ -43,6 +43,9 @@ type openState struct {
 // isOpen reports whether the stateid is the server's for an open.
 func (s *openState) isOpen() bool { return s.id != (nfs4.Stateid{}) && !s.delegated }
 
+// isOpenIn reports whether the stateid is that of an open which the server has in the given epoch.
+func (s *openState) isOpenIn(epoch uint64) bool { return s.epoch == epoch && s.isOpen() }
+
 // latest drops the sequence number. A stateid then always means the latest state, however calls overtake each other.
 func latest(id nfs4.Stateid) nfs4.Stateid { return nfs4.Stateid{Other: id.Other} }
 
@@ -178,7 +181,7 @@ func (o *Open) close() {
 			return err
 		}
 		state := o.state.Load()
-		if state.epoch == s.epoch && state.isOpen() {
+		if state.isOpenIn(s.epoch) {
 			if err := c.giveUp(s, o.credential, o.file(), state.id, nfs4.OpClose, (&nfs4.CloseArgs{Stateid: state.id}).Code); mustRepeat(err) {
 				return err
 			}
@@ -195,7 +198,7 @@ func (o *Open) close() {
 // learnStateid opens the file again if an unanswered reclaim may have left it open. The owner is the same, so the
 // server gives the stateid of that open, and one CLOSE ends both.
 func (o *Open) learnStateid(s *session) error {
-	if state := o.state.Load(); o.doubtfulEpoch.Load() != s.epoch || state.epoch == s.epoch && state.isOpen() {
+	if o.doubtfulEpoch.Load() != s.epoch || o.state.Load().isOpenIn(s.epoch) {
 		return nil
 	}
 	return o.reopen(o.client.background, s, nfs4.OpenArgs{Claim: nfs4.ClaimFH})
