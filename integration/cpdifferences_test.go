@@ -84,7 +84,11 @@ var cpDifferences = []struct {
 		"A server could otherwise write outside the target, or without end", nil,
 	},
 	{
-		"On a server, `-p` makes a time before 1970 or after 2106 the nearest one in that range",
+		"On this machine, `-p` makes a time before 1677 or after 2262 the nearest one in that range",
+		"Go's package `os` can set no others", nil,
+	},
+	{
+		"In version 3, `-p` makes a time before 1970 or after 2106 the nearest one in that range",
 		"NFSv3 has no others", nil,
 	},
 	{

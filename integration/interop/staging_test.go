@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -72,6 +73,30 @@ func TestKilledCopyToLinuxIsFinishedAndVerified(t *testing.T) {
 			assert.Contains(t, fixture.Refusal(t, cp("-u", "--verify")...), "/tree/hex/hex.go' differs")
 		})
 	}
+}
+
+func TestCopyKeepsTimesThatOnlyVersion4Has(t *testing.T) {
+	linux := lab.Open(t)
+	dir, local := linux.TempDir(lab.Mem), filepath.Join(t.TempDir(), "file")
+	cp := func(from, to string) { fixture.Output(t, fixture.Command(t), "cp", "-p", "-o", "vers=4.2", from, to) }
+	require.NoError(t, os.WriteFile(local, nil, 0o644))
+	for _, seconds := range []int64{-3600, 5_000_000_000} {
+		require.NoError(t, os.Chtimes(local, time.Time{}, time.Unix(seconds, 0)))
+		cp(local, linux.Source(dir))
+		assert.Equal(t, strconv.FormatInt(seconds, 10), linux.Run("stat -c %Y "+dir+"/file"))
+	}
+
+	// The local file system may narrow the range further, but a time must not wrap around to its other end.
+	yearOfCopy := func(year string) int {
+		linux.Run("touch -t " + year + "06010000 " + dir + "/file")
+		require.Contains(t, linux.Run("stat -c %y "+dir+"/file"), year)
+		cp(linux.Source(dir+"/file"), local)
+		info, err := os.Stat(local)
+		require.NoError(t, err)
+		return info.ModTime().Year()
+	}
+	assert.LessOrEqual(t, yearOfCopy("1601"), 1901)
+	assert.Equal(t, 2262, yearOfCopy("2500"))
 }
 
 //nolint:misspell // The program that changes the exports has that name.

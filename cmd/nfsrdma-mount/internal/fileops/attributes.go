@@ -22,6 +22,15 @@ type change struct {
 	atime, mtime time.Time
 }
 
+// clampTimes moves each time to the nearest one from first to last, which are seconds since 1970.
+func (c *change) clampTimes(first, last int64) {
+	for _, t := range []*time.Time{&c.atime, &c.mtime} {
+		if seconds := min(max(t.Unix(), first), last); seconds != t.Unix() && !t.IsZero() {
+			*t = time.Unix(seconds, 0)
+		}
+	}
+}
+
 // A refusal is an owner that the user may not give to files on one file system.
 type refusal struct {
 	server string

@@ -5,9 +5,11 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -98,6 +100,9 @@ func (l local) change(_ context.Context, f *file, to change) error {
 			return err
 		}
 	}
+	// Package os passes a time on as 64 bits of nanoseconds, which wrap around before 1677 and after 2262.
+	const limit = math.MaxInt64/int64(time.Second) - 1
+	to.clampTimes(-limit, limit)
 	switch {
 	case to.mtime.IsZero():
 		return nil

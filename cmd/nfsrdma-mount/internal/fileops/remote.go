@@ -296,19 +296,11 @@ func (r remote) change(ctx context.Context, f *file, to change) error {
 	if err != nil {
 		return err
 	}
-	attr := nfs.Change{UID: to.uid, GID: to.gid, Mode: to.mode}
-	if !to.mtime.IsZero() {
-		attr.Atime, attr.Mtime = clamp(to.atime), clamp(to.mtime)
+	if r.client.Version() == nfs.Version3 {
+		// The library refuses a time that NFSv3 cannot express, where the kernel's client takes the nearest.
+		to.clampTimes(0, math.MaxUint32)
 	}
-	return r.handles.Setattr(ctx, handle, attr)
-}
-
-// clamp returns the nearest time that NFSv3 can express, as the kernel's client does. The library refuses any other.
-func clamp(t time.Time) time.Time {
-	if seconds := min(max(t.Unix(), 0), math.MaxUint32); seconds != t.Unix() {
-		return time.Unix(seconds, 0)
-	}
-	return t
+	return r.handles.Setattr(ctx, handle, nfs.Change{UID: to.uid, GID: to.gid, Mode: to.mode, Atime: to.atime, Mtime: to.mtime})
 }
 
 func attrOf(info fs.FileInfo) *nfs.Attr {
