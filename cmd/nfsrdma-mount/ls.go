@@ -54,6 +54,17 @@ type entry struct {
 	Target    string    `json:"target,omitempty"`
 }
 
+// nearestRFC3339 returns the nearest time whose year has four digits. Package json fails a whole listing for any other.
+func nearestRFC3339(t time.Time) time.Time {
+	switch year := t.Year(); {
+	case year < 0:
+		return time.Date(0, time.January, 1, 0, 0, 0, 0, time.UTC)
+	case year > 9999:
+		return time.Date(9999, time.December, 31, 23, 59, 59, 0, time.UTC)
+	}
+	return t
+}
+
 func (a *app) lsCommand() *cobra.Command {
 	l := &lister{app: a}
 	cmd := &cobra.Command{
@@ -147,6 +158,9 @@ func (l *lister) readDir(ctx context.Context, c *nfs.Client, dir, operand string
 func (l *lister) describe(ctx context.Context, client *nfs.Client, name string, e entry, info fs.FileInfo) entry {
 	e.Type, e.Mode = describeMode(info.Mode())
 	e.Size, e.Modified = info.Size(), info.ModTime()
+	if l.json {
+		e.Modified = nearestRFC3339(e.Modified)
+	}
 	if attr, ok := info.Sys().(*nfs.Attr); ok {
 		e.Links, e.UID, e.GID = attr.Nlink, attr.UID, attr.GID
 	}

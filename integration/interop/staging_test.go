@@ -87,16 +87,26 @@ func TestCopyKeepsTimesThatOnlyVersion4Has(t *testing.T) {
 	}
 
 	// The local file system may narrow the range further, but a time must not wrap around to its other end.
-	yearOfCopy := func(year string) int {
-		linux.Run("touch -t " + year + "06010000 " + dir + "/file")
-		require.Contains(t, linux.Run("stat -c %y "+dir+"/file"), year)
+	yearOfCopy := func(seconds int64) int {
+		want := strconv.FormatInt(seconds, 10)
+		require.Equal(t, want, linux.Run("cd "+dir+" && touch -d @"+want+" file && stat -c %Y file"))
 		cp(linux.Source(dir+"/file"), local)
 		info, err := os.Stat(local)
 		require.NoError(t, err)
 		return info.ModTime().Year()
 	}
-	assert.LessOrEqual(t, yearOfCopy("1601"), 1901)
-	assert.Equal(t, 2262, yearOfCopy("2500"))
+	assert.LessOrEqual(t, yearOfCopy(-11_644_473_600), 1901, "the year 1601")
+	assert.LessOrEqual(t, yearOfCopy(time.Time{}.Unix()), 1901, "the year 1")
+	assert.Equal(t, 2262, yearOfCopy(16_725_225_600), "the year 2500")
+}
+
+func TestListingAsJSONSurvivesAYearThatRFC3339Lacks(t *testing.T) {
+	linux := lab.Open(t)
+	dir := linux.TempDir(lab.Mem)
+	linux.Run("cd " + dir + " && touch -d @-70000000000 early && touch -d @300000000000 late")
+	listing := fixture.Output(t, fixture.Command(t), "ls", "--json", "-o", "vers=4.2", linux.Source(dir))
+	assert.Contains(t, listing, "0000-01-01T00:00:00Z")
+	assert.Contains(t, listing, "9999-12-31T23:59:59Z")
 }
 
 //nolint:misspell // The program that changes the exports has that name.

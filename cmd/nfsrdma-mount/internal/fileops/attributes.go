@@ -31,6 +31,14 @@ func (c *change) clampTimes(first, last int64) {
 	}
 }
 
+// nonZero moves the first instant of the year 1 on by a nanosecond, since a change takes it for no time at all.
+func nonZero(t time.Time) time.Time {
+	if t.IsZero() {
+		return t.Add(time.Nanosecond)
+	}
+	return t
+}
+
 // A refusal is an owner that the user may not give to files on one file system.
 type refusal struct {
 	server string
@@ -44,7 +52,7 @@ func (c *Copier) preserve(ctx context.Context, src, dst, old *file) error {
 	model, mode := src.inode(), src.info.Mode()
 	// Setuid and setgid under another owner would lend out the wrong user's rights, and cp(1) drops sticky with them.
 	// So the special bits wait until the owner is known to be right.
-	plain := change{atime: model.atime, mtime: src.info.ModTime()}
+	plain := change{atime: nonZero(model.atime), mtime: nonZero(src.info.ModTime())}
 	switch {
 	case mode.IsDir():
 		plain.mode = withPermissions(dst, mode) // As with cp(1), a tree copied into a setgid directory stays setgid.
