@@ -129,17 +129,14 @@ func (x *Exchange) endConnections(end func()) {
 // Wait waits for release or for d, whichever is first, and reports false if the connection ends before either. With a
 // nil release it waits only for d, and with a d of zero only for release.
 func (x *Exchange) Wait(release <-chan struct{}, d time.Duration) bool {
-	var elapsed <-chan time.Time
 	if d > 0 {
-		elapsed = time.After(d)
+		select {
+		case <-release:
+		case <-time.After(d):
+		case <-x.Context.Done():
+		}
 	} else {
-		x.harness.holds.Add(1)
-		defer x.harness.holds.Add(-1)
-	}
-	select {
-	case <-release:
-	case <-elapsed:
-	case <-x.Context.Done():
+		x.harness.holds.wait(x.Context, release)
 	}
 	return x.Context.Err() == nil
 }

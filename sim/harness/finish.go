@@ -17,8 +17,9 @@ func (h *Harness) finish(serverDevice *hca.Device, checkLeaks func() error) {
 	for _, rule := range h.script.end() {
 		h.reportProblem(rule.neverFired().Error())
 	}
+	unreleased := h.holds.end()
 	for _, m := range h.mounts {
-		h.freeCalls(m.transport)
+		h.freeCalls(m.transport, unreleased)
 	}
 	for _, m := range h.mounts {
 		h.unmount(m)
@@ -51,9 +52,9 @@ func (h *Harness) finish(serverDevice *hca.Device, checkLeaks func() error) {
 func (r *Rule) neverFired() error { return fmt.Errorf("the fault %q never fired", r.fault.name) }
 
 // freeCalls ends the connections of the calls that the test left behind, so that closing does not wait for them.
-func (h *Harness) freeCalls(transport *watched) {
+func (h *Harness) freeCalls(transport *watched, unreleased bool) {
 	calls, writing := transport.inFlight()
-	held := calls > 0 && h.holds.Load() > 0
+	held := calls > 0 && unreleased
 	if held {
 		h.reportProblem("a call still waited at the end, and a HoldCall or HoldReply was never released")
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/nfsrdma/nfsrdma"
@@ -90,7 +89,7 @@ type Harness struct {
 	resends    resendOrder
 	outages    outages
 	reboots    sync.WaitGroup
-	holds      atomic.Int64 // Calls and replies that wait for a release.
+	holds      holds
 
 	fabric   *hca.Fabric // Nil on iWARP.
 	router   *router     // Nil without a Host.
@@ -114,7 +113,7 @@ type mount struct {
 // New starts the servers.
 func New(t T, config Config) *Harness {
 	t.Helper()
-	h := &Harness{t: t, options: config.Options}
+	h := &Harness{t: t, options: config.Options, holds: holds{testEnded: make(chan struct{})}}
 	h.must(config.validate())
 	h.script.start, h.script.stalls, h.script.record = time.Now(), &h.stalls, h.script.keep
 	h.stalls.harness, h.stalls.limit = h, config.MaxStall

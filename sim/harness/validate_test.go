@@ -118,3 +118,21 @@ func TestWorkLeftAtTheEndFailsAtOnce(t *testing.T) {
 		})
 	}
 }
+
+func TestHoldThatIsReleasedJustBeforeTheEndIsNotReported(t *testing.T) {
+	// The end has to overtake the goroutine of the hold, which is likely but not certain in one round.
+	for range 20 {
+		synctest.Test(t, func(t *testing.T) {
+			judged, release := new(recorder), make(chan struct{})
+			h := harness.New(judged, harness.Config{Parallel: true})
+			client := h.Client()
+			rule := h.Inject(harness.HoldCall(release), harness.Trigger{})
+			go client.Stat(t.Context(), "file") //nolint:errcheck // It is abandoned.
+			require.True(t, rule.Await(1))
+			synctest.Wait()
+			close(release)
+			judged.end()
+			assert.Empty(t, judged.errors)
+		})
+	}
+}
