@@ -204,7 +204,8 @@ func TestManyReconnectsKeepTheirSizes(t *testing.T) {
 			}
 			require.NoError(t, chunked().do(t.Context(), transport))
 		}
-		require.Len(t, spy.queues, 1+200+50)
+		// A reconnect keeps its source port, and Linux now and then refuses that just after the server has closed.
+		require.Len(t, spy.queues, 1+200+50+spy.refused)
 		for _, q := range spy.queues {
 			assert.Equal(t, spy.queues[0], q)
 		}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net/netip"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -41,6 +42,8 @@ type spyDevice struct {
 	verbs.Device
 	queues []struct{ depth, vector int }
 	depths [][2]int
+	// refused counts the dials that TCP has refused.
+	refused int
 }
 
 type spyDomain struct {
@@ -66,7 +69,11 @@ func (d *spyDevice) AllocPD() (verbs.ProtectionDomain, error) {
 
 func (pd spyDomain) Dial(ctx context.Context, address string, config verbs.QPConfig) (verbs.QueuePair, error) {
 	pd.device.depths = append(pd.device.depths, [2]int{config.SendDepth, config.ReceiveDepth})
-	return pd.ProtectionDomain.Dial(ctx, address, config)
+	qp, err := pd.ProtectionDomain.Dial(ctx, address, config)
+	if errors.Is(err, syscall.ECONNREFUSED) {
+		pd.device.refused++
+	}
+	return qp, err
 }
 
 func TestConnectionsSpreadOverVectorsAndShareTheCalls(t *testing.T) {
