@@ -65,9 +65,9 @@ type state struct {
 	refusals sync.Map
 
 	copied, skipped, bytes atomic.Int64
-	// stopped is set once the target can take no more, and cancel then ends what is under way.
+	// stopped is set once the target can take no more. The files that are under way are not cancelled, since a slow
+	// server could then run a CREATE after the REMOVE that was to undo it.
 	stopped atomic.Bool
-	cancel  context.CancelFunc
 }
 
 // Totals counts the files, but not the directories, that a Copier has dealt with, and the bytes that it has moved.
@@ -80,6 +80,9 @@ func (c *Copier) Totals() Totals {
 	}
 	return Totals{c.state.copied.Load(), c.state.skipped.Load(), c.state.bytes.Load()}
 }
+
+// errStopped ends the work that had not begun when the copy stopped. It is never reported.
+var errStopped = errors.New("the target can take no more")
 
 // Stopped reports whether the target has proved full or read-only, so that no further source is worth trying.
 func (c *Copier) Stopped() bool { return c.state != nil && c.state.stopped.Load() }
@@ -116,8 +119,6 @@ func (c *Copier) Copy(ctx context.Context, source Path, target *Target) {
 	if c.state == nil {
 		c.state = &state{streams: make(chan struct{}, maxStreams)}
 	}
-	ctx, c.state.cancel = context.WithCancel(ctx)
-	defer c.state.cancel()
 	c.report(ctx, c.copyOperand(ctx, source, target))
 }
 
@@ -210,14 +211,16 @@ func (c *Copier) copied(src *file, dst Path) {
 	}
 }
 
-// report passes err to OnError, except after a cancellation, which makes everything under way fail.
+// ended reports whether the copy is to start nothing more.
+func (c *Copier) ended(ctx context.Context) bool { return ctx.Err() != nil || c.Stopped() }
+
+// report passes err to OnError, except once the copy has ended, when everything under way fails for the same reason.
 func (c *Copier) report(ctx context.Context, err error) {
 	switch {
-	case err == nil || ctx.Err() != nil:
+	case err == nil || c.ended(ctx):
 	case !errors.Is(err, syscall.ENOSPC) && !errors.Is(err, syscall.EDQUOT) && !errors.Is(err, syscall.EROFS):
 		c.OnError(err)
 	case c.state.stopped.CompareAndSwap(false, true): // Every further file would fail in the same way.
-		c.state.cancel()
 		c.OnError(err)
 	}
 }

@@ -36,6 +36,9 @@ func (c *Copier) copyData(ctx context.Context, src *file, dst Path, open func() 
 		move = c.transferLarge
 		defer c.takeStream()()
 	}
+	if c.Stopped() {
+		return errStopped
+	}
 	r, err := src.FS.Open(ctx, src)
 	if err != nil {
 		return failed("open", src.Path, err)

@@ -55,6 +55,27 @@ func TestCopyWithinAServerMovesNoDataIfTheServerCan(t *testing.T) {
 	}
 }
 
+func TestFullTargetIsLeftWithoutTemporaryFilesByASlowServer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := harness.New(t, harness.Config{Parallel: true})
+		require.NoError(t, h.Client().Mkdir(t.Context(), "src", 0o755))
+		for _, name := range []string{"src/a", "src/b"} {
+			require.NoError(t, h.Client().WriteFile(t.Context(), name, []byte("data"), 0o644))
+		}
+		// One file finds the target full while the CREATE of the other is still to run.
+		h.Inject(harness.DelayCall(time.Second), harness.Trigger{Procedure: "CREATE"})
+		h.Inject(harness.DelayCall(10*time.Second), harness.Trigger{Procedure: "CREATE"})
+		h.Inject(harness.FailWith("NFS3ERR_NOSPC"), harness.Trigger{Procedure: "WRITE", Times: harness.Always})
+		err := copyTo(t.Context(), Copier{Recursive: true}, onServer(h, "src"), onServer(h, "dst"))
+		require.ErrorIs(t, err, syscall.ENOSPC)
+		assert.NotContains(t, err.Error(), "\n", "one message")
+		time.Sleep(time.Minute)
+		left, err := h.Client().ReadDir(t.Context(), "dst")
+		require.NoError(t, err)
+		assert.Empty(t, left)
+	})
+}
+
 func TestFailedCopyWithinAServerKeepsTheOldTarget(t *testing.T) {
 	h := withLargeFile(t, server.Config{MaxBytes: 15 << 20})
 	require.ErrorIs(t, copyTo(t.Context(), Copier{}, onServer(h, "src"), onServer(h, "dst")), syscall.ENOSPC)

@@ -172,7 +172,7 @@ func (d *directory) finishLater() {
 // finishDirectory takes back the rights that filling the directory needed.
 func (t *tree) finishDirectory(ctx context.Context, d *directory) {
 	switch {
-	case ctx.Err() != nil: // Files may be missing, and the copy that brings them needs those rights too.
+	case t.ended(ctx): // Files may be missing, and the copy that brings them needs those rights too.
 	case !t.Preserve:
 		t.report(ctx, set(ctx, d.dst, change{mode: withPermissions(d.dst, t.directoryMode(d.src))}))
 	case !t.Update || !d.isUpToDate():
@@ -205,6 +205,9 @@ func (d *directory) listed(ctx context.Context, sources []fs.DirEntry) {
 }
 
 func (d *directory) enter(ctx context.Context, src *file) (visitor, error) {
+	if d.Stopped() {
+		return nil, errStopped
+	}
 	dst := d.dst.child(src.Base)
 	if d.top != nil && src.is(d.top) {
 		return nil, intoItself(src, dst)
@@ -223,6 +226,9 @@ func (d *directory) enter(ctx context.Context, src *file) (visitor, error) {
 }
 
 func (d *directory) visit(ctx context.Context, src *file) {
+	if d.Stopped() {
+		return
+	}
 	if inode := src.inode(); d.HardLinks && inode.links > 1 {
 		listed := d.entries.Load().find(d.dst.child(src.Base))
 		d.mu.Lock()
@@ -268,11 +274,12 @@ func (t *tree) copyLinked(ctx context.Context, names []hardLink) {
 	}
 	var first *Path
 	for _, name := range names {
+		if t.ended(ctx) {
+			return
+		}
 		dst := name.dir.dst.child(name.src.Base)
 		old, err := name.dir.existing(ctx, name.src, dst, name.listed)
 		switch {
-		case ctx.Err() != nil:
-			return
 		case err != nil:
 		case first != nil && (old == nil || isReplaced(old)):
 			err = t.put(ctx, name.src, dst, old, func() error { return makeHardLink(ctx, *first, dst) })
