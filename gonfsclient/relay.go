@@ -55,7 +55,7 @@ func (r *relay) serve(ctx context.Context, q *request) reply {
 
 func (r *relay) roundTrip(ctx context.Context, q *request) (reply, error) {
 	call := rpc.Call{
-		Head: q.head, Payload: q.payload,
+		Head: q.head, Payload: q.payload, NonIdempotent: q.proc.NonIdempotent(),
 		Reply: make([]byte, rpc.MaxReplyHeaderSize+q.proc.MaxResult()+q.room),
 	}
 	if q.sink > 0 {

@@ -128,6 +128,23 @@ func TestSlowReplyRunsOnceAndHoldsUpNobody(t *testing.T) {
 	}
 }
 
+func TestChangeGoesOnAlthoughTheServerDropsItsResend(t *testing.T) {
+	t.Parallel()
+	h, v := mount(t, nfsrdma.Options{Connections: 2, Timeout: 10 * time.Minute})
+	mkdir := harness.Trigger{Procedure: "MKDIR"}
+	h.Inject(harness.CutBeforeReply(), mkdir)
+	h.Inject(harness.DropCall(), mkdir)
+	third := h.Inject(harness.DelayCall(0), mkdir)
+	done := make(chan error, 1)
+	go func() {
+		_, err := v.Mkdir("dir", 0o755)
+		done <- err
+	}()
+	require.True(t, third.Await(1), "the call waits for timeo")
+	require.NoError(t, <-done)
+	assert.EqualValues(t, 1, h.Server.Stats().NFS["MKDIR"])
+}
+
 func TestLocalConnectionOutlivesReconnects(t *testing.T) {
 	h, v := mount(t, nfsrdma.Options{})
 	h.Inject(harness.CutBeforeReply(), harness.Trigger{Procedure: "WRITE", Skip: 2})

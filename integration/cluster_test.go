@@ -259,3 +259,29 @@ func TestRemoveThatIsResentToAnotherNodeIsRefusedAlthoughItRan(t *testing.T) {
 		assert.Equal(t, []harness.Rerun{{Procedure: "REMOVE", Cause: harness.OtherNode}}, c.Reruns())
 	})
 }
+
+func TestChangesGoOnAlthoughTheServerDropsTheirResends(t *testing.T) {
+	inCluster(t, nfsrdma.Options{}, func(t *testing.T, c clusterTest) {
+		procedures := []string{"MKDIR", "CREATE", "WRITE", "SETATTR", "LINK", "RENAME", "SYMLINK", "REMOVE", "RMDIR"}
+		drops := map[string]*harness.Rule{}
+		for _, procedure := range procedures {
+			c.Inject(harness.CutBeforeReply(), harness.Trigger{Procedure: procedure})
+			drops[procedure] = c.Inject(harness.DropCall(), harness.Trigger{Procedure: procedure})
+		}
+		client, ctx, began := c.Client(), t.Context(), time.Now()
+		require.NoError(t, client.Mkdir(ctx, "dir", 0o755))
+		c.write(1, 1)
+		require.NoError(t, client.Chmod(ctx, "0", 0o600))
+		require.NoError(t, client.Link(ctx, "0", "link"))
+		require.NoError(t, client.Rename(ctx, "link", "moved"))
+		require.NoError(t, client.Symlink(ctx, "0", "symlink"))
+		require.NoError(t, client.Remove(ctx, "moved"))
+		require.NoError(t, client.Remove(ctx, "dir"))
+		assert.Less(t, time.Since(began), time.Duration(len(procedures))*3*time.Second)
+		for procedure, drop := range drops {
+			assert.Equal(t, 1, drop.Fired(), procedure)
+		}
+		assert.Empty(t, c.Reruns())
+		c.requireStable(1, 1)
+	})
+}

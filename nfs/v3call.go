@@ -42,9 +42,7 @@ func (v v3) see(file Handle, attr *nfs3.PostOpAttr, asked time.Time) {
 }
 
 // modifies reports whether a read-only client refuses proc.
-func modifies(proc nfs3.Proc) bool {
-	return proc == nfs3.ProcSetattr || nfs3.ProcWrite <= proc && proc <= nfs3.ProcLink || proc == nfs3.ProcSetACL
-}
+func modifies(proc nfs3.Proc) bool { return proc.NonIdempotent() || proc == nfs3.ProcSetACL }
 
 // An exchange is the memory of one call, which is pooled so that a steady call allocates nothing.
 type exchange struct {
@@ -135,7 +133,7 @@ func (x *exchange) prepare(proc nfs3.Proc, credential rpc.Credential, b bulk) {
 		Head:    rpc.AppendCall(x.call.Head[:0], procedure, credential),
 		Payload: b.payload,
 		Reply:   slices.Grow(x.call.Reply[:0], room)[:room],
-		Server:  b.to.server, Affinity: b.to.affinity,
+		Server:  b.to.server, Affinity: b.to.affinity, NonIdempotent: proc.NonIdempotent(),
 	}
 	if len(b.sink) > 0 {
 		x.call.Sink, x.call.Locate = b.sink, locateReadData

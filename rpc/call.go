@@ -56,6 +56,10 @@ type Call struct {
 	// NoResend keeps the call from being sent twice. If its connection ends after it was sent, or its reply takes too
 	// long, it fails with [ErrMayHaveRun].
 	NoResend bool
+	// NonIdempotent marks a call that the server keeps in its duplicate request cache. Linux drops the resend of such a call
+	// while the first copy still runs. So a transport with several connections repeats a resend that has no reply within
+	// seconds, and not only after its timeout.
+	NonIdempotent bool
 	// Server, if it is not zero, asks for the server address that gave an earlier [Result]. The call goes to another
 	// only if that one cannot be reached.
 	Server ServerID

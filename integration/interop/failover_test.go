@@ -64,6 +64,30 @@ func TestCopiesOutlastRelaysThatFail(t *testing.T) {
 	}
 }
 
+// Linux drops the resend of a change while it still runs the first copy, whose reply then has no connection to go on.
+func TestChangeIsAnsweredAlthoughLinuxDropsItsResend(t *testing.T) {
+	linux := lab.Open(t)
+	dir := linux.TempDir(lab.Disk)
+	f := newFailover(t, linux, dir, lab.RDMAPort, "device=soft,timeo=6000")
+	linux.Run("fsfreeze --freeze " + lab.Disk)
+	thaw := sync.OnceFunc(func() { linux.Run("fsfreeze --unfreeze " + lab.Disk) })
+	defer thaw()
+
+	done := make(chan error, 1)
+	go func() { done <- f.client.Mkdir(fixture.Context(t), "made", 0o755) }()
+	f.await("the server does not run the call", func() bool { return linux.Run("ps -o stat,comm | grep '^D.* nfsd$' || true") != "" })
+	const cacheHits = "awk '$1 == \"rc\" {print $2}' /proc/net/rpc/nfsd"
+	before := linux.Run(cacheHits)
+	for _, r := range f.relays {
+		require.NoError(t, errors.Join(r.Set(relay.Cut), r.Set(relay.Working)))
+	}
+	f.await("the server does not know the resend", func() bool { return linux.Run(cacheHits) != before })
+	thaw()
+	f.await("the call waits for timeo", func() bool { return len(done) > 0 })
+	require.NoError(t, <-done, "a second run would find the name taken")
+	linux.Run("test -d " + dir + "/made")
+}
+
 // A failover is a client that reaches Linux only through four relays, and copies a file each way meanwhile.
 type failover struct {
 	t        *testing.T

@@ -25,7 +25,7 @@ func (s soleConnection) RoundTrip(ctx context.Context, call *rpc.Call) (rpc.Resu
 
 func (s soleConnection) tryOnce(ctx context.Context, call *rpc.Call, active *activeCall, trace *rpc.Trace) (rpc.Result, error) {
 	t := s.c.lane.transport
-	result, sent, err := s.c.try(ctx, call, active, trace, t.policy.replyTimeout(0), 0)
+	result, sent, err := s.c.try(ctx, call, active, trace, &history{})
 	failure := &callError{reason: err, sent: sent}
 	switch {
 	case err == nil:

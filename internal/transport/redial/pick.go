@@ -33,6 +33,7 @@ type connection struct {
 	// suspect is whether the connection is silent while another answers.
 	suspect atomic.Bool
 	silence silence
+	resends pendingResends
 	// doublings lengthens the wait for a probe, while the connection has a call that has caused false alarms. Such a call
 	// may itself hold probes up, on a slow link, and must get through in the end.
 	doublings atomic.Int32
@@ -55,18 +56,21 @@ func (c *connection) live() bool {
 	}
 }
 
-func (c *connection) try(ctx context.Context, call *rpc.Call, active *activeCall, trace *rpc.Trace,
-	timeout time.Duration, falseAlarms int,
+func (c *connection) try(ctx context.Context, call *rpc.Call, active *activeCall, trace *rpc.Trace, h *history,
 ) (rpc.Result, bool, error) {
 	active.lane.Store(c.lane)
 	defer active.lane.Store(nil)
 	c.calls.Add(1)
 	defer c.calls.Add(-1)
-	if doublings := int32(min(falseAlarms, maxDoublings)); doublings > c.doublings.Load() {
+	if doublings := int32(min(h.falseAlarms, maxDoublings)); doublings > c.doublings.Load() {
 		c.doublings.Store(doublings)
 		defer c.doublings.CompareAndSwap(doublings, 0)
 	}
-	result, sent, err := c.RoundTrip(ctx, call, timeout, trace)
+	if call.NonIdempotent && h.lost != nil && h.expiries == 0 { // Once timeo has run out, only timeo applies.
+		c.resends.add(resendTicksAfter(h.lost.Err()))
+		defer c.resends.remove()
+	}
+	result, sent, err := c.RoundTrip(ctx, call, c.lane.transport.policy.replyTimeout(h.expiries), trace)
 	c.noteTry(trace, sent, err)
 	if err == nil {
 		result.Server = c.path.server

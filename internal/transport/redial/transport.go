@@ -100,7 +100,7 @@ func (t *Transport) tryUntilAnswered(ctx context.Context, call *rpc.Call, active
 		if err != nil {
 			return rpc.Result{}, h.fail(err)
 		}
-		result, sent, err := c.try(ctx, call, active, trace, t.policy.replyTimeout(h.expiries), h.falseAlarms)
+		result, sent, err := c.try(ctx, call, active, trace, &h)
 		if sent {
 			if h.sends++; h.sends > 1 {
 				t.resends.Add(1)

@@ -12,7 +12,7 @@ import (
 
 // The watchdog tells a dead path from a slow call. It calls NULL on a connection that has gone quiet, and on all the
 // others. A server that is only slow with one call answers that. A server that is stalled as a whole answers on no
-// connection, and then none is ended.
+// connection, and then none is ended. A connection that answers is ended only for a resend that seems to have been dropped.
 //
 // It counts ticks and reads no clock, so that time for which this process was suspended counts against no connection.
 const (
@@ -88,7 +88,11 @@ func (t *Transport) checkConnections() (answered bool) {
 			continue
 		}
 		live = append(live, c)
-		if moving := c.Moving(); c.heard.Swap(false) || moving {
+		heard := c.heard.Swap(false)
+		if overdue := c.resends.countTick(); overdue != nil && heard {
+			c.Abort(overdue)
+		}
+		if moving := c.Moving(); heard || moving {
 			answered = true
 			c.silence.quiet, c.silence.probed, c.silence.witnessed = 0, 0, 0
 			c.abandoned.Store(false)

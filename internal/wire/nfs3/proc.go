@@ -116,6 +116,9 @@ func (p Proc) Wire() (program, number uint32) {
 	return Program, uint32(p)
 }
 
+// NonIdempotent reports whether running p again could fail, or undo a later call. Servers cache the replies of those.
+func (p Proc) NonIdempotent() bool { return p == ProcSetattr || ProcWrite <= p && p <= ProcLink }
+
 // MaxResult returns the size of the largest result of p, without its bulk bytes.
 // Add the padded data of READ, the padded path of READLINK, or the count of READDIR or READDIRPLUS: that count is
 // meant to cover the whole result, but Linux spends all of it on the entries.

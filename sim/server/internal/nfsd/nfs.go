@@ -19,14 +19,9 @@ type nfs struct {
 func NFS(fs *memfs.Node, maxPayload int) svc.Program {
 	s := &nfs{fs: fs, maxPayload: uint32(maxPayload)}
 	return svc.Program{
-		Number: nfs3.Program, Version: nfs3.Version, Serve: s.serve, Cached: notIdempotent, NonBlocking: true,
+		Number: nfs3.Program, Version: nfs3.Version, Serve: s.serve, NonBlocking: true,
+		Cached: func(procedure uint32) bool { return nfs3.Proc(procedure).NonIdempotent() },
 	}
-}
-
-// notIdempotent reports whether running a procedure again could fail, or undo a later call.
-func notIdempotent(procedure uint32) bool {
-	p := nfs3.Proc(procedure)
-	return p == nfs3.ProcSetattr || nfs3.ProcWrite <= p && p <= nfs3.ProcLink
 }
 
 func user(c *svc.Call) memfs.User {
