@@ -58,7 +58,7 @@ type Call struct {
 	NoResend bool
 	// NonIdempotent marks a call that the server keeps in its duplicate request cache. Linux drops the resend of such a call
 	// while the first copy still runs. So a transport with several connections repeats a resend that has no reply within
-	// seconds, and not only after its timeout.
+	// seconds, and not only after its timeout. That ends the connection, which interrupts the other calls on it.
 	NonIdempotent bool
 	// Server, if it is not zero, asks for the server address that gave an earlier [Result]. The call goes to another
 	// only if that one cannot be reached.

@@ -40,6 +40,34 @@ func TestDroppedResendIsRepeatedAtTheSameServer(t *testing.T) {
 	}
 }
 
+func TestCallsWaitLongerForAWorkingLaneThanForOneThatWasCut(t *testing.T) {
+	for handshake, elsewhere := range map[time.Duration]uint64{2500 * time.Millisecond: 0, time.Minute: 1} {
+		inBubble(t, reg.FRMR, func(t *testing.T, config harness.Config) {
+			h := newCluster(t, config, 2)
+			transport := h.Transport()
+			h.Inject(harness.CutBeforeCall(), harness.Trigger{})
+			h.Inject(harness.DropCall(), harness.Trigger{})
+			slow, began := h.Inject(harness.DelayHandshake(handshake), harness.Trigger{Skip: 1}), time.Now()
+			require.NoError(t, change(t.Context(), transport))
+			assert.Equal(t, 1, slow.Fired())
+			assert.Equal(t, elsewhere, pathStats(transport)[1].Replies)
+			assert.Less(t, time.Since(began), 6*time.Second)
+		})
+	}
+}
+
+func TestSoftCallKeepsAConnectionThatItCouldNotOutlive(t *testing.T) {
+	inBubble(t, reg.FRMR, func(t *testing.T, config harness.Config) {
+		config.Options.Soft, config.Options.Timeout, config.Options.Retransmits = true, 6*time.Second, new(0)
+		h := newCluster(t, config, 2)
+		transport := h.Transport()
+		h.Inject(harness.CutBeforeCall(), harness.Trigger{})
+		slow := h.Inject(harness.DelayCall(5500*time.Millisecond), harness.Trigger{Times: harness.Always})
+		require.NoError(t, change(t.Context(), transport))
+		assert.Equal(t, 2, slow.Fired())
+	})
+}
+
 func TestDroppedResendIsRepeatedOnABusyConnection(t *testing.T) {
 	inBubble(t, reg.FRMR, func(t *testing.T, config harness.Config) {
 		h := newCluster(t, config, 2)

@@ -15,7 +15,8 @@ import (
 
 // sameLaneWait is how long a call that was sent waits for its own lane to connect again, while others are free. A server
 // knows a resent call by the address and port that it comes from, and another server does not know it at all.
-const sameLaneWait = time.Second
+// After an unansweredResend the path is known to work, so the call waits for as long as it takes to call a path silent.
+const sameLaneWait, workingLaneWait = time.Second, (quietTicks + probeTicks) * tick
 
 // maxDoublings keeps the wait for a probe within the longest timeo.
 const maxDoublings = 8
@@ -66,8 +67,8 @@ func (c *connection) try(ctx context.Context, call *rpc.Call, active *activeCall
 		c.doublings.Store(doublings)
 		defer c.doublings.CompareAndSwap(doublings, 0)
 	}
-	if call.NonIdempotent && h.lost != nil && h.expiries == 0 { // Once timeo has run out, only timeo applies.
-		c.resends.add(resendTicksAfter(h.lost.Err()))
+	if limit := h.resendTicks(call); limit > 0 {
+		c.resends.add(limit)
 		defer c.resends.remove()
 	}
 	result, sent, err := c.RoundTrip(ctx, call, c.lane.transport.policy.replyTimeout(h.expiries), trace)
@@ -143,7 +144,11 @@ func (t *Transport) pickFor(call *rpc.Call, h *history) (*connection, time.Durat
 	case h.passedOverAt.IsZero():
 		h.passedOverAt = time.Now()
 	}
-	if left := sameLaneWait - time.Since(h.passedOverAt); left > 0 {
+	wait := sameLaneWait
+	if _, works := errors.AsType[unansweredResend](lost.Err()); works {
+		wait = workingLaneWait
+	}
+	if left := wait - time.Since(h.passedOverAt); left > 0 {
 		return nil, left
 	}
 	return c, 0

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	"github.com/nfsrdma/nfsrdma/rpc"
 )
 
 // A server that is still running a non-idempotent call drops its resend, as Linux does, and the reply to the first copy
@@ -21,13 +23,22 @@ func (e unansweredResend) Error() string {
 	return fmt.Sprintf("no reply to a resent call in %v, although the server answers others", time.Duration(e.ticks)*tick)
 }
 
-// resendTicksAfter returns the wait for the resends from a connection that has ended for the given reason. They all get
-// the longer wait, or else the newest calls on a slow server would end one connection after another.
-func resendTicksAfter(reason error) int {
-	if last, is := errors.AsType[unansweredResend](reason); is {
-		return 2 * last.ticks
+// resendTicks returns the wait for the next try of call, or zero if only timeo applies. That is so once timeo has run out,
+// since a slow reply is then to be expected.
+func (h *history) resendTicks(call *rpc.Call) int {
+	if !call.NonIdempotent || h.lost == nil || h.expiries > 0 {
+		return 0
 	}
-	return firstResendTicks
+	ticks := firstResendTicks
+	// Every call of that connection gets the longer wait, or else new calls to a slow server would end one after another.
+	if last, is := errors.AsType[unansweredResend](h.lost.Err()); is {
+		ticks = 2 * last.ticks
+	}
+	// A soft call that is past its deadline would not be sent again. A probe's reply can take quietTicks more.
+	if longest := time.Duration(ticks+quietTicks+1) * tick; h.clamp(longest) < longest {
+		return 0
+	}
+	return ticks
 }
 
 // pendingResends are the resends of non-idempotent calls that wait on one connection.

@@ -68,7 +68,7 @@ func (t *Transport) watch() {
 		case <-t.closing.Done():
 			return
 		}
-		if t.checkConnections() {
+		if !t.checkConnections() {
 			stalled, restartAt = 0, stalledTicks
 		} else if stalled++; stalled == restartAt && t.multipath {
 			restartAt = 2*restartAt + stalledTicks
@@ -79,9 +79,10 @@ func (t *Transport) watch() {
 	}
 }
 
-// checkConnections does the work of one tick, and reports whether any connection has answered in it.
-func (t *Transport) checkConnections() (answered bool) {
+// checkConnections does the work of one tick, and reports whether no connection has answered in it although one was needed.
+func (t *Transport) checkConnections() (stalled bool) {
 	var live, silent []*connection
+	answered := false
 	for _, l := range t.lanes {
 		c := l.conn.Load()
 		if !c.live() {
@@ -114,7 +115,7 @@ func (t *Transport) checkConnections() (answered bool) {
 			l.want()
 		}
 	}
-	return answered
+	return len(live) == 0 || len(silent) > 0 && !answered
 }
 
 // countSilence notes a tick in which c owed a reply and gave none, and reports whether that is overdue. A connection
