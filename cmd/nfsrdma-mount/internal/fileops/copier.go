@@ -214,7 +214,8 @@ func (c *Copier) copied(src *file, dst Path) {
 // ended reports whether the copy is to start nothing more.
 func (c *Copier) ended(ctx context.Context) bool { return ctx.Err() != nil || c.Stopped() }
 
-// report passes err to OnError, except once the copy has ended, when everything under way fails for the same reason.
+// report passes err to OnError, except once the copy has ended. Most of what is under way then fails for the same reason,
+// and the copy must be repeated in any case.
 func (c *Copier) report(ctx context.Context, err error) {
 	switch {
 	case err == nil || c.ended(ctx):
