@@ -4,7 +4,6 @@ package interop
 
 import (
 	"fmt"
-	"net"
 	"os"
 	"path"
 	"strings"
@@ -21,14 +20,6 @@ import (
 	"github.com/nfsrdma/nfsrdma/reg"
 	"github.com/nfsrdma/nfsrdma/rpc"
 )
-
-// startRelay returns a link to a port of the guest, and the mount option that leads through it.
-func startRelay(t *testing.T, linux *lab.Lab, port string) (link *relay.Relay, option string) {
-	link, err := relay.Start(net.JoinHostPort(linux.Host, "0"), net.JoinHostPort(linux.Host, port), relay.Config{})
-	require.NoError(t, err)
-	t.Cleanup(link.Close)
-	return link, fmt.Sprint("port=", link.Address().Port())
-}
 
 func runInGuest(t *testing.T, command string) string { return lab.Open(t).Run(command) }
 
@@ -65,7 +56,7 @@ func TestDelegations(t *testing.T) {
 		{"tcp-nconnect", "vers=4.1,proto=tcp,nconnect=2", lab.TCPPort},
 	} {
 		run(via.name, func(t *testing.T, linux *lab.Lab, scene *recall.Scene) {
-			link, port := startRelay(t, linux, via.port)
+			link, port := startRelay(t, linux, via.port, relay.Config{})
 			testRecalls(t, linux, scene, link, via.options+","+port)
 		})
 	}

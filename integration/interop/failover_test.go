@@ -102,7 +102,7 @@ func newFailover(t *testing.T, linux *lab.Lab, dir, serverPort, options string) 
 	ip, port := netip.MustParseAddr(linux.Host), "0"
 	for range 4 {
 		ip = ip.Next()
-		r, err := relay.Start(net.JoinHostPort(ip.String(), port), net.JoinHostPort(linux.Host, serverPort), relay.Config{})
+		r, err := relay.Start(net.JoinHostPort(ip.String(), port), net.JoinHostPort(linux.Host, serverPort), amidWrites)
 		require.NoError(t, err)
 		t.Cleanup(r.Close)
 		f.relays, f.states[r], port = append(f.relays, r), relay.Working, strconv.Itoa(int(r.Address().Port()))

@@ -126,7 +126,7 @@ func testCutOff(t *testing.T, linux *lab.Lab, dir string, program lockerProgram)
 	const before, stale, theirs = "before", "stale!", "theirs"
 	linux.Run("cd " + dir + " && touch library library-queued mount mount-queued")
 	kernel, thief := linux.MountByKernel(dir), program.inGuest(t, linux)
-	link, port := startRelay(t, linux, lab.RDMAPort)
+	link, port := startRelay(t, linux, lab.RDMAPort, relay.Config{})
 	client := fixture.Mount(t, linux.Source(dir), fixture.Options(t, "vers=4.2,"+port))
 	m := fixture.MountFUSE(t, linux.Source(dir), "vers=4.2,"+port)
 	holders := map[string]lockable{

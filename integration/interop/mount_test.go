@@ -5,7 +5,6 @@ package interop
 import (
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -139,10 +138,8 @@ func TestWriterOnAMountCarriesOnThroughAPowerCut(t *testing.T) {
 			linux := lab.Open(t)
 			dir := linux.TempDir(lab.Disk)
 			linux.Run("sync; touch /tmp/before-the-cut")
-			link, err := relay.Start(net.JoinHostPort(linux.Host, "0"), net.JoinHostPort(linux.Host, lab.RDMAPort), relay.Config{})
-			require.NoError(t, err)
-			t.Cleanup(link.Close)
-			m := fixture.MountFUSE(t, linux.Source(dir), fmt.Sprintf("%v,port=%d", s, link.Address().Port()))
+			link, throughLink := startRelay(t, linux, lab.RDMAPort, relay.Config{})
+			m := fixture.MountFUSE(t, linux.Source(dir), fmt.Sprintf("%v,%s", s, throughLink))
 
 			// The writer is a process of its own. Each child of a test that held the file would flush it, on exec.
 			writer := exec.CommandContext(fixture.Context(t), "dd", "of="+m.Path("file"), "bs=64k", "conv=fsync")

@@ -53,7 +53,9 @@ func TestKilledCopyToLinuxIsFinishedAndVerified(t *testing.T) {
 				require.NoError(t, err)
 				return string(calls)
 			}
-			killAfterFirstFile(t, cp("-v")...)
+			link, throughLink := startRelay(t, linux, lab.RDMAPort, amidWrites)
+			killAfterFirstFile(t, cp("-v", "-o", throughLink)...)
+			link.Close() // The server has then run the copy's last calls.
 			require.NotEmpty(t, linux.Run("find "+dir+" -name '.nfsrdma-*'"), "the kill must leave temporary files")
 			finished, err := strconv.Atoi(linux.Run("find " + dir + " -type f ! -name '.nfsrdma-*' | wc -l"))
 			require.NoError(t, err)

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
-	"net"
 	"os"
 	"strconv"
 	"sync"
@@ -108,7 +107,7 @@ func TestChangesWhoseRepliesAreLostRunOnce(t *testing.T) {
 			// The first reply after the awaited name has appeared or gone is held back until the link has been cut.
 			var hasRun atomic.Pointer[func() bool]
 			held, cut := make(chan struct{}), make(chan struct{})
-			link, err := relay.Start(net.JoinHostPort(linux.Host, "0"), net.JoinHostPort(linux.Host, port), relay.Config{
+			link, throughLink := startRelay(t, linux, port, relay.Config{
 				BeforeReply: func() {
 					if check := hasRun.Load(); check != nil && (*check)() && hasRun.CompareAndSwap(check, nil) {
 						held <- struct{}{}
@@ -116,9 +115,7 @@ func TestChangesWhoseRepliesAreLostRunOnce(t *testing.T) {
 					}
 				},
 			})
-			require.NoError(t, err)
-			t.Cleanup(link.Close)
-			client := fixture.Mount(t, linux.Source(dir), fixture.Options(t, fmt.Sprintf("vers=4.2,%s,port=%d", proto, link.Address().Port())))
+			client := fixture.Mount(t, linux.Source(dir), fixture.Options(t, fmt.Sprintf("vers=4.2,%s,%s", proto, throughLink)))
 			loseReply := func(name string, exists bool, change func() error) {
 				hasRun.Store(new(func() bool {
 					_, err := observer.Lstat(ctx, name)

@@ -97,6 +97,7 @@ func (c *conn) passReplies(server *net.TCPConn) {
 	})
 	_ = server.SetReadDeadline(time.Now().Add(serverWait)) // These two fail only if the server has gone.
 	<-answered
+	drainUntilQuiet(replies, c.relay.config.CloseWhenQuiet)
 	_ = server.CloseWrite()
 	drain(replies)
 }
@@ -118,6 +119,16 @@ func (c *conn) receive(from net.Conn, w *wire, heard func()) <-chan segment {
 
 func drain(segments <-chan segment) {
 	for range segments {
+	}
+}
+
+func drainUntilQuiet(segments <-chan segment, quiet time.Duration) {
+	for open := true; open; {
+		select {
+		case _, open = <-segments:
+		case <-time.After(quiet):
+			return
+		}
 	}
 }
 

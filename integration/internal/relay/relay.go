@@ -18,6 +18,8 @@ type Config struct {
 	Rate int
 	// BeforeReply, if it is set, is called before any bytes of the server's are passed on. It may block.
 	BeforeReply func()
+	// CloseWhenQuiet keeps the end of a connection from the server, until that has sent nothing on it for so long.
+	CloseWhenQuiet time.Duration
 }
 
 // A State is what a relay does with connections and their bytes.

@@ -96,26 +96,47 @@ func TestHeldBytesArriveLateAndDiscardedOnesEndTheConnection(t *testing.T) {
 	}
 }
 
-func TestServerSeesACutAsAnOrderlyClose(t *testing.T) {
+// cutConnection returns the server's end of a connection that a relay has just cut.
+func cutConnection(t *testing.T, config Config) net.Conn {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	defer listener.Close()
-	r, err := Start("127.0.0.1:0", listener.Addr().String(), Config{})
+	r, err := Start("127.0.0.1:0", listener.Addr().String(), config)
 	require.NoError(t, err)
-	defer r.Close()
+	t.Cleanup(r.Close)
 	client, err := net.Dial("tcp", r.Address().String())
 	require.NoError(t, err)
 	defer client.Close()
 	send(t, client)
 	server, err := listener.Accept()
 	require.NoError(t, err)
-	defer server.Close()
+	t.Cleanup(func() { _ = server.Close() })
 	require.NoError(t, await(server))
-
+	send(t, server)
+	require.NoError(t, await(client))
 	require.NoError(t, r.Set(Cut))
-	_, err = server.Write(make([]byte, 2*maxSegments*segmentSize))
+	return server
+}
+
+func TestServerSeesACutAsAnOrderlyClose(t *testing.T) {
+	server := cutConnection(t, Config{})
+	_, err := server.Write(make([]byte, 2*maxSegments*segmentSize))
 	assert.NoError(t, err)
 	assert.ErrorIs(t, await(server), io.EOF)
+}
+
+func TestServerLearnsOfACutOnlyOnceItIsQuiet(t *testing.T) {
+	const quiet = 100 * time.Millisecond
+	began := time.Now()
+	assert.ErrorIs(t, await(cutConnection(t, Config{CloseWhenQuiet: quiet})), io.EOF)
+	assert.GreaterOrEqual(t, time.Since(began), quiet)
+
+	synctest.Test(t, func(t *testing.T) {
+		segments, began := make(chan segment, 1), time.Now()
+		time.AfterFunc(quiet/2, func() { segments <- segment{} })
+		drainUntilQuiet(segments, quiet)
+		assert.Equal(t, quiet/2+quiet, time.Since(began))
+	})
 }
 
 func TestWireAddsDelayOnceAndSavesUpNoRate(t *testing.T) {
