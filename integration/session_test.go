@@ -15,7 +15,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/nfsrdma/nfsrdma"
+	"github.com/nfsrdma/nfsrdma/internal/wire/nfs4"
 	"github.com/nfsrdma/nfsrdma/nfs"
+	"github.com/nfsrdma/nfsrdma/rpc"
 	"github.com/nfsrdma/nfsrdma/rpcrdma"
 	"github.com/nfsrdma/nfsrdma/sim/harness"
 	"github.com/nfsrdma/nfsrdma/sim/server"
@@ -308,4 +310,41 @@ func TestOneMalformedReplyDoesNotCostTheSession(t *testing.T) {
 		require.NoError(t, c.Mkdir(t.Context(), "dir", 0o755))
 		assert.EqualValues(t, 1, h.Server.Stats().Operations["CREATE_SESSION"])
 	})
+}
+
+// The data of a READ may come inline although a Write chunk was offered. So if the server fills the chunk and then calls it
+// empty, the results that follow the READ stand where its data would.
+func TestResultsAfterAReadAreNotTakenForItsData(t *testing.T) {
+	for _, size := range []int{1, 4, 8, 12, 28, 29} {
+		for _, getattrFails := range []bool{false, true} {
+			inSession(t, fmt.Sprint(size, " bytes, GETATTR fails ", getattrFails), nfs.Version4, func(t *testing.T, h *harness.Harness) {
+				c, data := h.Client(), blocksOf(0, 1)[:size]
+				require.NoError(t, c.WriteFile(t.Context(), "file", data, 0o644))
+				file, err := c.Handles().Lookup(t.Context(), nfs.Name{Dir: c.Handles().Root(), Base: "file"})
+				require.NoError(t, err)
+				honest := false
+				rule := h.Inject(harness.AtServer("call the Write chunk empty", func(x *harness.Exchange) {
+					if getattrFails {
+						x.FailWith(uint32(nfs4.ErrIO), 3) // SEQUENCE, PUTFH and READ come first.
+					}
+					reply := x.Run()
+					if !honest {
+						reply.Header.Writes[0][0].Length = 0
+					}
+					x.Send(reply)
+				}), harness.Trigger{Procedure: "READ", Times: 2})
+
+				got := make([]byte, 64<<10)
+				_, err = c.Handles().Read(t.Context(), file.Handle, got, 0)
+				require.ErrorIs(t, err, rpc.ErrProtocol)
+
+				honest = true
+				result, err := c.Handles().Read(t.Context(), file.Handle, got, 0)
+				require.NoError(t, err)
+				assert.Equal(t, data, got[:result.N])
+				assert.Equal(t, getattrFails, result.Size < 0)
+				assert.Equal(t, 2, rule.Fired())
+			})
+		}
+	}
 }

@@ -3,11 +3,13 @@ package nfs
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"time"
 
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs4"
+	"github.com/nfsrdma/nfsrdma/rpc"
 )
 
 func (v v4) getattr(ctx context.Context, file Handle) (Attr, error) {
@@ -106,7 +108,11 @@ func (v v4) read(ctx context.Context, file Handle, p []byte, offset int64, to de
 		return ReadResult{}, err
 	}
 	var attrs nfs4.Attrs
-	if x.Result(nfs4.OpGetattr, attrs.Code) == nil && attrs.Mask.Has(nfs4.AttrSize) {
+	switch err := x.Result(nfs4.OpGetattr, attrs.Code); {
+	case errors.Is(err, rpc.ErrProtocol):
+		// If the server has filled the Write chunk and called it empty, the start of this result was taken for the data.
+		return ReadResult{}, err
+	case err == nil && attrs.Mask.Has(nfs4.AttrSize):
 		result.Size = sizeOf(attrs.Size)
 	}
 	return result, nil

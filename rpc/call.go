@@ -47,7 +47,8 @@ type Call struct {
 	// would not fit inline, an RDMA transport offers a Reply chunk.
 	Reply []byte
 	// Sink is room for the bytes of one opaque result. They may arrive by Write chunk.
-	// Bytes beyond [Result.SinkLen] may be overwritten too.
+	// Bytes beyond [Result.SinkLen] may be overwritten too. Trust Sink only once any later results have decoded: if a server
+	// wrongly calls the chunk empty, the start of those results is taken for this one.
 	Sink []byte
 	// Locate is required with Sink. Given the start of a reply, it returns the offset of the length word of the
 	// result that belongs in Sink, or false if this reply has none. It must not block.

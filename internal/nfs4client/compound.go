@@ -248,7 +248,7 @@ func (x *Compound) Result(op nfs4.Op, result CodeFunc) error {
 			return nil
 		}
 	}
-	if x.reply.Status == nfs4.OK {
+	if x.reply.Status == nfs4.OK || x.reply.Count > 0 && len(x.results.Rest()) < resultHeader {
 		return protocolError(op, "the reply has no such result")
 	}
 	return x.reply.Status
