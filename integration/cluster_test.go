@@ -285,3 +285,29 @@ func TestChangesGoOnAlthoughTheServerDropsTheirResends(t *testing.T) {
 		c.requireStable(1, 1)
 	})
 }
+
+// A short timeo ends a silent connection before the watchdog has probed the others.
+func TestCallThatTimesOutDoesNotTryEachSilentNodeInTurn(t *testing.T) {
+	const nodes = 6
+	for _, timeo := range []time.Duration{100 * time.Millisecond, 500 * time.Millisecond, 900 * time.Millisecond, time.Second} {
+		var longest time.Duration
+		for working := range nodes {
+			synctest.Test(t, func(t *testing.T) {
+				h := harness.New(t, harness.Config{Nodes: nodes, Options: nfsrdma.Options{Timeout: timeo}, Parallel: true})
+				c := h.Client()
+				synctest.Wait() // Every connection is made.
+				for i, node := range h.Nodes {
+					if i != working {
+						defer node.Silence()()
+					}
+				}
+				began := time.Now()
+				_, err := c.Stat(t.Context(), ".")
+				require.NoError(t, err)
+				longest = max(longest, time.Since(began))
+			})
+		}
+		assert.Greater(t, longest, timeo, "no call met a silent node")
+		assert.Less(t, longest, 5*time.Second, "with a timeo of %v", timeo)
+	}
+}

@@ -33,6 +33,8 @@ type watchdog struct {
 	calls atomic.Int32
 	// busy wakes it. It is nil in a transport without a watchdog.
 	busy chan struct{}
+	// timedOut is set by a call whose timeo ends its connection, which a short one does before that is overdue.
+	timedOut atomic.Bool
 }
 
 func (w *watchdog) addCall() {
@@ -102,7 +104,7 @@ func (t *Transport) checkConnections() (stalled bool) {
 			silent = append(silent, c)
 		}
 	}
-	overdue := false
+	overdue := t.watchdog.timedOut.Swap(false)
 	for _, c := range silent {
 		// A spare path has no connection that could answer, so it is taken to work.
 		overdue = t.countSilence(c, answered || t.spares.perLane > 0) || overdue
