@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"io/fs"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/nfsrdma/nfsrdma"
 	"github.com/nfsrdma/nfsrdma/internal/wire/nfs4"
+	"github.com/nfsrdma/nfsrdma/internal/wire/xdr"
 	"github.com/nfsrdma/nfsrdma/nfs"
 	"github.com/nfsrdma/nfsrdma/rpc"
 	"github.com/nfsrdma/nfsrdma/rpcrdma"
@@ -347,4 +349,21 @@ func TestResultsAfterAReadAreNotTakenForItsData(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestReadOutlastsAResultThatLinuxSpoilsAtAPageBoundary(t *testing.T) {
+	const size = 2*4096 - 4
+	inSession(t, "the result after the data", nfs.Version4, func(t *testing.T, h *harness.Harness) {
+		c, data := h.Client(), blocksOf(0, 2)[:size]
+		require.NoError(t, c.WriteFile(t.Context(), "file", data, 0o644))
+		rule := h.Inject(harness.Rewrite("write a status one word late", func(r *server.Reply) {
+			if _, next, found := bytes.Cut(r.Body, xdr.AppendWords(nil, 1, size)); found { // The end of file, and the count.
+				copy(next[4:], xdr.AppendWords(nil, 0xdeadbeef, uint32(nfs4.OK)))
+			}
+		}), harness.Trigger{Procedure: "READ", Times: harness.Always})
+		got, err := c.ReadFile(t.Context(), "file")
+		require.NoError(t, err)
+		assert.Equal(t, data, got)
+		assert.Equal(t, 2, rule.Fired(), "the READ by path, and then that of the open file")
+	})
 }

@@ -93,6 +93,11 @@ func (v v4) readlink(ctx context.Context, link Handle) (string, error) {
 
 var sizeAttr = nfs4.BitmapOf(nfs4.AttrSize)
 
+// If a server fills a READ's Write chunk and calls it empty, the start of the next result is taken for the data, and the
+// rest does not decode. maxShiftedData is more than that result can hold. Longer data stands whatever follows, because some
+// releases of Linux spoil a result that begins in the last word of a page.
+const maxShiftedData = 1024
+
 // read asks only for the size beside the data. A reply that might not fit inline would need a Reply chunk, and a copy.
 func (v v4) read(ctx context.Context, file Handle, p []byte, offset int64, to destination) (ReadResult, error) {
 	x := v.begin(ctx, file)
@@ -109,8 +114,7 @@ func (v v4) read(ctx context.Context, file Handle, p []byte, offset int64, to de
 	}
 	var attrs nfs4.Attrs
 	switch err := x.Result(nfs4.OpGetattr, attrs.Code); {
-	case errors.Is(err, rpc.ErrProtocol):
-		// If the server has filled the Write chunk and called it empty, the start of this result was taken for the data.
+	case errors.Is(err, rpc.ErrProtocol) && result.N <= maxShiftedData:
 		return ReadResult{}, err
 	case err == nil && attrs.Mask.Has(nfs4.AttrSize):
 		result.Size = sizeOf(attrs.Size)

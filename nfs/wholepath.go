@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/nfsrdma/nfsrdma/rpc"
 )
 
 // This file does the most common work on a path in one call, where the protocol can. Whatever is unusual, such as a
@@ -84,6 +86,8 @@ func (c *Client) readAtOnce(ctx context.Context, path string) ([]byte, error) {
 	mark := c.inodes.mark()
 	file, result, err := c.paths.readPath(ctx, c.root, names, buf[:size])
 	switch {
+	case result.N > 0 && errors.Is(err, rpc.ErrProtocol): // Only a later result is spoilt, which a plain READ can do without.
+		return nil, nil
 	case errors.Is(err, syscall.ENOENT), err != nil && !refused(err):
 		return nil, pathError("open", path, err)
 	case err != nil || !result.EOF || c.writtenSince(mark, file):
