@@ -311,3 +311,30 @@ func TestCallThatTimesOutDoesNotTryEachSilentNodeInTurn(t *testing.T) {
 		assert.Less(t, longest, 5*time.Second, "with a timeo of %v", timeo)
 	}
 }
+
+func TestSoftCallsGiveUpInTimeAlthoughProbesAreUnanswered(t *testing.T) {
+	for _, nodes := range []int{1, 4} {
+		for _, credits := range []int{1, 2, 16} {
+			for _, timeo := range []time.Duration{200 * time.Millisecond, 2 * time.Second} {
+				synctest.Test(t, func(t *testing.T) {
+					h := harness.New(t, harness.Config{
+						Nodes: nodes, Server: server.Config{Credits: credits}, Parallel: true,
+						Options: nfsrdma.Options{Timeout: timeo, Soft: true, Retransmits: new(2), Connections: 4},
+					})
+					c := h.Client()
+					synctest.Wait() // Every connection is made.
+					for _, node := range h.Nodes {
+						defer node.Silence()()
+					}
+					for range 3 {
+						began := time.Now()
+						_, err := c.Stat(t.Context(), ".")
+						require.ErrorIs(t, err, syscall.EIO)
+						// The tries get one, two and three times timeo, and the last may begin just before that is over.
+						require.LessOrEqual(t, time.Since(began), 9*timeo, "%d nodes, %d credits", nodes, credits)
+					}
+				})
+			}
+		}
+	}
+}

@@ -11,6 +11,8 @@ type slotPool struct {
 	keepOneFrom int
 	// taken counts the slots that are out of the pool, which include those of all unanswered calls.
 	taken int
+	// probe is the slot that a probe has taken, or nil.
+	probe *slot
 
 	idle []*slot
 	// unretired holds slots whose calls are over, but whose requests still take up entries of the send queue.
@@ -63,12 +65,14 @@ func (p *slotPool) take() (*slot, *waiter) {
 	return nil, w
 }
 
-// takeForProbe returns a slot ahead of the queue, or nil if no credit is free.
+// takeForProbe returns a slot ahead of the queue, or nil if no credit is free. It never takes the only credit, since timeo
+// applies neither to the probe nor to a call that waits behind it.
 func (p *slotPool) takeForProbe() *slot {
-	if p.taken >= p.limit || len(p.idle) == 0 {
+	if p.limit == 1 || p.taken >= p.limit || len(p.idle) == 0 {
 		return nil
 	}
-	return p.pop()
+	p.probe = p.pop()
+	return p.probe
 }
 
 // leave ends a wait. A slot that was handed over but not received is passed on.
@@ -92,7 +96,9 @@ func (w *waiter) unlink() {
 
 // put takes a slot back. It can be handed out again only once its requests have left the send queue.
 func (p *slotPool) put(s *slot) {
-	p.taken--
+	if p.taken--; s == p.probe {
+		p.probe = nil
+	}
 	if s.lastRequest <= p.retired {
 		p.idle = append(p.idle, s)
 	} else {
@@ -118,7 +124,7 @@ func (p *slotPool) retire(count uint64) {
 
 func (p *slotPool) hasRoom() bool {
 	kept := 0
-	if p.limit >= p.keepOneFrom {
+	if p.limit >= p.keepOneFrom && p.probe == nil {
 		kept = 1
 	}
 	return p.taken+kept < p.limit && len(p.idle) > kept

@@ -116,6 +116,8 @@ func (l *lane) closeWhenDone(c *connection) {
 	}
 	if errors.Is(c.Err(), errSilent) {
 		l.tryAnotherPath()
+	} else if errors.Is(c.Err(), ErrTimeout) {
+		l.transport.watchdog.timedOut.Store(true)
 	}
 	if err := c.Close(); l.closeErr == nil {
 		l.closeErr = err

@@ -152,7 +152,6 @@ func (t *Transport) afterInterruption(ctx context.Context, call *rpc.Call, h *hi
 		return nil
 	case errors.Is(lost, ErrTimeout):
 		h.expiries++
-		t.watchdog.timedOut.Store(true)
 		return nil
 	}
 	// The call may itself be what ends connections, as when its reply is too large.

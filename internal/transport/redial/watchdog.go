@@ -33,7 +33,7 @@ type watchdog struct {
 	calls atomic.Int32
 	// busy wakes it. It is nil in a transport without a watchdog.
 	busy chan struct{}
-	// timedOut is set by a call whose timeo ends its connection, which a short one does before that is overdue.
+	// timedOut is set when timeo ends a connection. A short timeo does so before the silence has caused any probe.
 	timedOut atomic.Bool
 }
 
