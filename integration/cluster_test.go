@@ -338,3 +338,24 @@ func TestSoftCallsGiveUpInTimeAlthoughProbesAreUnanswered(t *testing.T) {
 		}
 	}
 }
+
+func TestCloseOfAFailedFileWaitsForItsCommit(t *testing.T) {
+	inCluster(t, nfsrdma.Options{}, func(t *testing.T, c clusterTest) {
+		release := make(chan struct{})
+		held := c.Inject(harness.HoldReply(release), harness.Trigger{Procedure: "COMMIT"})
+		f, err := c.Client().Create(t.Context(), "file")
+		require.NoError(t, err)
+		_, err = f.Write(blocksOf(0, 2))
+		require.NoError(t, err)
+		require.True(t, held.Await(1)) // The data has waited long enough to be committed unasked.
+		c.Inject(harness.FailWith("NOSPC"), harness.Trigger{Procedure: "WRITE"})
+		_, err = f.Write(blocksOf(0, 1))
+		require.NoError(t, err)
+		closed := make(chan error, 1)
+		go func() { closed <- f.Close() }()
+		synctest.Wait()
+		assert.Empty(t, closed)
+		close(release)
+		assert.ErrorIs(t, <-closed, syscall.ENOSPC)
+	})
+}

@@ -199,11 +199,11 @@ func (q *writeQueue) finishCommit(verifiers ...verifier) (lost bool) {
 // dropped that, and need not say so twice.
 func (q *writeQueue) failCommit() { q.finishCommit() }
 
-// retire removes the extents that are done with or have failed, and hands their buffers to put.
+// retire removes the extents that are done with, or have failed and have no call in flight, and hands their buffers to put.
 func (q *writeQueue) retire(put func([]byte)) {
 	front := true
 	q.extents = slices.DeleteFunc(q.extents, func(e *extent) bool {
-		done := front && e.state == stable || e.err != nil && e.state != sending
+		done := front && e.state == stable || e.err != nil && e.state != sending && e.state != committing
 		if done {
 			e.release(put)
 		}
