@@ -84,8 +84,12 @@ func (a *app) serve(ctx context.Context, config embedded.Config, notes []string)
 	for _, note := range notes {
 		a.say("%s", note)
 	}
+	ready := ctx.Err() == nil
 	a.announce(s, display.Size(config.MaxBytes))
-	a.runsUntilStopped = ctx.Err() == nil
+	// Whoever has read the ports may have sent a signal already. Any other cause means that they could not be printed.
+	cause := context.Cause(ctx)
+	_, signalled := errors.AsType[signalError](cause)
+	a.runsUntilStopped = ready && (cause == nil || signalled)
 	<-ctx.Done()
 	if err := s.Close(); err != nil {
 		for line := range strings.SplitSeq(err.Error(), "\n") {

@@ -246,3 +246,15 @@ func TestCommandDoesNotLinkPackageTesting(t *testing.T) {
 	assert.Contains(t, string(packages), "/sim/harness\n")
 	assert.NotContains(t, strings.Fields(string(packages)), "testing")
 }
+
+func TestServeEndsWellOnASignalThatComesWhileItPrintsItsPorts(t *testing.T) {
+	ctx, cancel := context.WithCancelCause(t.Context())
+	stdout, pipe := io.Pipe()
+	go func() {
+		_, _ = stdout.Read(make([]byte, 1)) // The write of that line has not returned yet.
+		cancel(signalError(syscall.SIGTERM))
+		_, _ = io.Copy(io.Discard, stdout)
+	}()
+	assert.Zero(t, run(ctx, strings.Fields("serve --port 0 --tcp-port 0 --mount-port 0"), pipe, io.Discard))
+	assert.NoError(t, pipe.Close())
+}
