@@ -124,7 +124,7 @@ func (p *slotPool) retire(count uint64) {
 
 func (p *slotPool) hasRoom() bool {
 	kept := 0
-	if p.limit >= p.keepOneFrom && p.probe == nil {
+	if p.limit >= p.keepOneFrom && p.probe == nil { // A probe that is out holds the kept credit, and taken counts it.
 		kept = 1
 	}
 	return p.taken+kept < p.limit && len(p.idle) > kept

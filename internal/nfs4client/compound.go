@@ -248,6 +248,7 @@ func (x *Compound) Result(op nfs4.Op, result CodeFunc) error {
 			return nil
 		}
 	}
+	// An operation that fails still has a header. If that is cut short, its start may have been taken for the data of a READ.
 	if x.reply.Status == nfs4.OK || x.reply.Count > 0 && len(x.results.Rest()) < resultHeader {
 		return protocolError(op, "the reply has no such result")
 	}
